@@ -1,0 +1,57 @@
+# `make demo` and `make test` need Python 3.10+, make and a C++17 compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find include src tests benchmarks -name '*.[ch]pp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CORE := python/densegcrf/core/libdensegcrf.so
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint format bench clean
+
+demo: $(CORE)
+	$(BIN)/densegcrf demo --out demo
+
+# tests/pycaffe runs in Caffe's own Python. Where there can be no Caffe, it skips and says why.
+ifeq ($(shell uname -sm),Linux x86_64)
+test: $(CORE) .venv/.test .venv/caffe-test-tools/.done
+	$(BIN)/python -m pytest --ignore tests/pycaffe
+	PYTHONPATH=.venv/caffe-test-tools $(BIN)/densegcrf run python -m pytest tests/pycaffe
+else
+test: $(CORE) .venv/.test
+	$(BIN)/python -m pytest
+endif
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/.lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(NATIVE)
+
+# Those two variables, where they are set, would slow the peers.
+bench: $(CORE) .venv/.bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/dense.py $(BENCH_ARGS)
+
+clean:
+	rm -rf .venv build $(CORE) python/*.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10+ is needed: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+$(CORE): pyproject.toml setup.py CMakeLists.txt $(wildcard cmake/*) $(filter include/densegcrf/% src/densegcrf/%,$(NATIVE)) | $(BIN)/python
+	@echo "Installing densegcrf in .venv, and building its core"
+	@$(BIN)/python $(PIP_INSTALL) --editable .
+	@touch $@
+
+.venv/.%: pyproject.toml | $(CORE)
+	$(BIN)/python $(PIP_INSTALL) --editable '.[$*]'
+	@touch $@
+
+# Kept out of the cache, which is the user's.
+.venv/caffe-test-tools/.done: | $(CORE)
+	$(BIN)/densegcrf run python $(PIP_INSTALL) --upgrade --target $(@D) pytest
+	@touch $@

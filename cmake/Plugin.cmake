@@ -1,0 +1,29 @@
+# The Caffe plugin. conda-forge's CaffeConfig.cmake names files that the package
+# lacks, so the headers and libraries are found directly.
+add_library(stock_caffe INTERFACE)
+target_include_directories(stock_caffe SYSTEM INTERFACE "${CAFFE_PREFIX}/include")
+# CPU_ONLY changes the layout of Caffe's classes, so it must match that Caffe's.
+target_compile_definitions(stock_caffe INTERFACE CPU_ONLY)
+foreach(name caffe glog protobuf)
+  find_library(${name}_LIBRARY ${name} PATHS "${CAFFE_PREFIX}/lib" NO_DEFAULT_PATH REQUIRED)
+  target_link_libraries(stock_caffe INTERFACE "${${name}_LIBRARY}")
+endforeach()
+
+# Generated code only works with the protobuf version that generated it.
+find_program(PROTOC protoc PATHS "${CAFFE_PREFIX}/bin" NO_DEFAULT_PATH REQUIRED)
+add_custom_command(
+  OUTPUT densegcrf.pb.cc densegcrf.pb.h
+  COMMAND "${PROTOC}" "--cpp_out=${PROJECT_BINARY_DIR}" densegcrf.proto
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/src/caffe/proto"
+  DEPENDS src/caffe/proto/densegcrf.proto
+  VERBATIM)
+
+# Its symbols stay visible: Caffe's layer registry is a static in a header, and
+# a hidden copy would be a second registry.
+add_library(densegcrf_caffe SHARED
+  src/caffe/layers/dense_gcrf_layer.cpp
+  src/caffe/util/clean_exit.cpp
+  src/caffe/util/layer_options.cpp
+  densegcrf.pb.cc)
+target_include_directories(densegcrf_caffe SYSTEM PRIVATE "${PROJECT_BINARY_DIR}")
+target_link_libraries(densegcrf_caffe PRIVATE densegcrf_core stock_caffe ${CMAKE_DL_LIBS})

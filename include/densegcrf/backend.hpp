@@ -1,0 +1,95 @@
+// The contract between the algorithms and the hardware that they run on.
+//
+// The solvers are templates over a back end; cpu_backend.hpp documents each
+// operation. Every pointer that a back end takes is in its own memory, and its
+// operations may run asynchronously, in order. Only Read() brings a value to
+// the host, so the algorithms call it as rarely as they can.
+#ifndef DENSEGCRF_BACKEND_HPP_
+#define DENSEGCRF_BACKEND_HPP_
+
+#include <cmath>
+
+#include "densegcrf/problem.hpp"
+
+// Marks the element-wise functors that a back end's ForEach() runs.
+#ifdef __CUDACC__
+#define DENSEGCRF_ELEMENTWISE __host__ __device__
+#else
+#define DENSEGCRF_ELEMENTWISE
+#endif
+
+namespace densegcrf {
+
+// A rough Gram matrix is the fastest that the hardware can give; it only has to
+// be good enough to precondition. A precise one is summed in double.
+enum class GramPrecision { kRough, kPrecise };
+
+// A pseudo-random weighted sum of A's entries, which Project() takes on its way
+// through A. It shows whether A is finite, and whether it is still the same.
+struct Fingerprint {
+  double sum = 0;
+  double magnitude = 0;  // Of the terms; it sets the scale of rounding errors.
+
+  bool Matches(const Fingerprint& other) const {
+    return std::abs(sum - other.sum) <= 1e-12 * magnitude;
+  }
+};
+
+// The scalars that operations leave for the host to judge a solve by.
+struct Statistics {
+  Fingerprint fingerprint;  // Project(), Factorize()
+  double input_squared;     // Project(), Factorize(): |v|^2
+  double trace;             // Factorize(): |A|_F^2, or NaN if Cholesky failed
+  double x_squared;         // Expand()
+  double step_energy;       // Correct(): dz' M dz
+  double step_squared;      // Correct(): |dz|^2
+  double z_squared;         // Correct()
+};
+
+// What the first pass over A and the right-hand side says about them. The
+// forward pass records A's fingerprint, and the backward pass compares it.
+inline Status CheckInputs(const Statistics& statistics, Pass pass,
+                          Fingerprint* recorded) {
+  if (pass == Pass::kForward) {
+    if (!std::isfinite(statistics.fingerprint.magnitude)) {
+      return Status::kNonFiniteEmbeddings;
+    }
+    *recorded = statistics.fingerprint;
+  } else if (!recorded->Matches(statistics.fingerprint)) {
+    return Status::kEmbeddingsChanged;
+  }
+  return std::isfinite(statistics.input_squared)
+             ? Status::kConverged
+             : Status::kNonFiniteRightHandSide;
+}
+
+// One image's system (A'A + lambda I) x = b, and where its solution goes.
+template <typename T>
+struct System {
+  Matrix<T> a;
+  double lambda;
+  const T* b;
+  T* x;
+  double* z;  // A x, to full relative accuracy; the gradient is made from it.
+};
+
+// out = scale * in, converting the type.
+template <typename In, typename Out>
+struct ScaledCopy {
+  double scale;
+  const In* in;
+  Out* out;
+  DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
+    out[i] = static_cast<Out>(scale * in[i]);
+  }
+};
+
+template <typename T>
+struct Zero {
+  T* out;
+  DENSEGCRF_ELEMENTWISE void operator()(Index i) const { out[i] = 0; }
+};
+
+}  // namespace densegcrf
+
+#endif  // DENSEGCRF_BACKEND_HPP_

@@ -1,0 +1,60 @@
+/* The core's C interface, which Python loads with ctypes. One build thus serves
+ * every Python version. Arrays are contiguous, and shaped as in dense_solver.hpp.
+ *
+ * A function that returns int returns a densegcrf_error; after a failure,
+ * densegcrf_last_error() has the message. Different solutions may be used from
+ * different threads at once. */
+#ifndef DENSEGCRF_C_API_H_
+#define DENSEGCRF_C_API_H_
+
+#include <stdint.h>
+
+#define DENSEGCRF_EXPORT __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum densegcrf_error {
+  DENSEGCRF_OK,
+  DENSEGCRF_BAD_INPUT,
+  DENSEGCRF_NOT_SOLVED,
+  DENSEGCRF_OUT_OF_MEMORY
+};
+
+typedef struct {
+  int64_t is_double;
+  int64_t batch, dimension, size;
+  int64_t method; /* 0 auto, 1 direct, 2 conjugate gradients */
+  int64_t max_steps;
+  double lambda, tolerance;
+  void* gemv; /* BLAS's sgemv or dgemv; only conjugate gradients call it */
+} densegcrf_problem;
+
+typedef struct densegcrf_solution densegcrf_solution;
+
+DENSEGCRF_EXPORT int densegcrf_solve(const densegcrf_problem* problem,
+                                     const void* unary, const void* embeddings,
+                                     void* x, densegcrf_solution** solution);
+
+/* Either gradient may be null. */
+DENSEGCRF_EXPORT int densegcrf_backward(densegcrf_solution* solution,
+                                        const void* embeddings,
+                                        const void* grad_x, void* grad_unary,
+                                        void* grad_embeddings);
+
+/* Writes each image's steps and residual in the forward pass: batch x 2. */
+DENSEGCRF_EXPORT void densegcrf_report(const densegcrf_solution* solution,
+                                       double* out);
+
+DENSEGCRF_EXPORT void densegcrf_free(densegcrf_solution* solution);
+
+DENSEGCRF_EXPORT int densegcrf_instruction_set(const char** name);
+
+DENSEGCRF_EXPORT const char* densegcrf_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DENSEGCRF_C_API_H_ */

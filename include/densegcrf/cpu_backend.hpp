@@ -1,0 +1,113 @@
+// The CPU back end: OpenMP threads over vectorised kernels.
+//
+// Work is split statically, so the same input and number of threads always give
+// the same bits.
+#ifndef DENSEGCRF_CPU_BACKEND_HPP_
+#define DENSEGCRF_CPU_BACKEND_HPP_
+
+#include <functional>
+
+#include "densegcrf/backend.hpp"
+#include "densegcrf/host_buffer.hpp"
+
+namespace densegcrf {
+
+// BLAS's ?gemv, with Fortran's arguments. The caller lends its own BLAS, so
+// that the core never brings a second one into the process.
+template <typename T>
+using GemvFunction = void (*)(const char* transpose, const int* rows,
+                              const int* columns, const T* alpha, const T* a,
+                              const int* stride, const T* x, const int* x_step,
+                              const T* beta, T* y, const int* y_step);
+
+// "avx512", "avx2" or "baseline": the widest that the processor has, unless the
+// environment variable DENSEGCRF_SIMD names a narrower one.
+const char* InstructionSet();
+
+template <typename T>
+class CpuBackend {
+ public:
+  using Scalar = T;
+  template <typename U>
+  using Buffer = HostBuffer<U>;
+  // How many steps of conjugate gradients are worth one Read().
+  static constexpr int kStepsPerCheck = 1;
+
+  // Only conjugate gradients call gemv.
+  explicit CpuBackend(GemvFunction<T> gemv) : gemv_(gemv) {}
+
+  // Calls solve(backend, image) for each image; the operations below are for
+  // use inside it. If `direct`, Factorize() has scratch memory, and images may
+  // run at the same time.
+  template <typename Function>
+  void ForEachImage(const Shape& shape, bool direct, const Function& solve) {
+    RunImages(shape, direct, std::cref(solve));
+  }
+
+  template <typename U>
+  U Read(const U* value) const {
+    return *value;
+  }
+
+  template <typename Function>
+  void ForEach(Index count, Function function) const {
+#pragma omp simd
+    for (Index i = 0; i < count; ++i) function(i);
+  }
+
+  // *out = x'y, summed in double.
+  template <typename U>
+  void Dot(Index count, const U* x, const U* y, double* out) const;
+
+  // y = alpha A x + beta y, or the same with A'.
+  void Gemv(Matrix<T> a, bool transpose, T alpha, const T* x, T beta,
+            T* y) const;
+
+  // av = A v, in double. V is T or double.
+  template <typename V>
+  void Project(Matrix<T> a, const V* v, double* av,
+               Statistics* statistics) const;
+
+  // x = (b - A'z) / lambda and residual = lambda (A x - z), in double, in one
+  // pass over A. x is rounded to V only as it is stored.
+  template <typename V>
+  void Expand(Matrix<T> a, double lambda, const T* b, const double* z, V* x,
+              double* residual, Statistics* statistics) const;
+
+  // Factorises M = AA' + lambda I, and does Project(a, b, ab) on the way.
+  static Index FactorSize(int dimension);
+  void Factorize(Matrix<T> a, double lambda, GramPrecision precision,
+                 double* factor, const T* b, double* ab,
+                 Statistics* statistics) const;
+
+  // How far a rough M can be from the true one, relative to M, for a given
+  // |A|_F^2 / lambda. Each step of refinement shrinks the error by this factor.
+  double RoughError(int dimension, double stiffness) const;
+
+  // z += M^-1 residual. The residual is overwritten.
+  void Correct(int dimension, const double* factor, double* residual, double* z,
+               Statistics* statistics) const;
+
+  // out = scale (w x' + z y'), which is rows x columns.
+  void RankTwo(int rows, Index columns, double scale, const double* w,
+               const T* x, const double* z, const T* y, T* out) const;
+
+ private:
+  struct Scratch;
+
+  void RunImages(const Shape& shape, bool direct,
+                 const std::function<void(CpuBackend&, int)>& solve);
+  Scratch ScratchOf(int thread, int dimension) const;
+  template <typename Kernel>
+  Statistics Sweep(Matrix<T> a, Index gram_size, double* sum,
+                   const Kernel& kernel) const;
+
+  GemvFunction<T> gemv_;
+  int threads_ = 1;
+  double* scratch_ = nullptr;
+  Index scratch_per_thread_ = 0;
+};
+
+}  // namespace densegcrf
+
+#endif  // DENSEGCRF_CPU_BACKEND_HPP_

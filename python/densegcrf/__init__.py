@@ -1,0 +1,22 @@
+"""Exact, fully connected Gaussian CRFs for segmentation."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from densegcrf.core.dense import Solution, solve
+    from densegcrf.runtime.pycaffe import load_plugin
+
+__all__ = ["Solution", "load_plugin", "solve"]
+
+# Imported on first use, so that the command line starts without NumPy.
+_HOMES = {"Solution": "core.dense", "solve": "core.dense", "load_plugin": "runtime.pycaffe"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value

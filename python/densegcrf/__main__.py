@@ -1,0 +1,5 @@
+import sys
+
+from densegcrf.cli import main
+
+sys.exit(main())

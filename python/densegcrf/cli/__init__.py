@@ -1,0 +1,44 @@
+"""The command line. Each command's module has `add_arguments(parser)` and `run(arguments)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from typing import Sequence
+
+from densegcrf.errors import DenseGCRFError
+
+_COMMANDS = {
+    "demo": "train on drawn scenes, and draw the result",
+    "setup": "install Caffe, and build the plugin against it",
+    "run": "run caffe, python or any command with Caffe and the plugin ready",
+    "generate": "write a run's nets, solvers and first weights, without training",
+    "train": "train both phases on a list of images and labels, or resume",
+    "predict": "label images with a trained run",
+    "evaluate": "score a trained run, or a folder of predictions",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="densegcrf", description="Exact, fully connected Gaussian CRFs in stock Caffe."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(handler=module.run, argv=argv)
+    arguments = parser.parse_args(argv or ["--help"])
+    try:
+        arguments.handler(arguments)
+    except (DenseGCRFError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(": ".join(["interrupted", *interrupt.args]), file=sys.stderr)
+        return 130
+    return 0

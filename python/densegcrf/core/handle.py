@@ -1,0 +1,83 @@
+"""A dense solve on raw addresses, which any array library can be put in front of."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import NoReturn, Sequence
+
+from densegcrf.core import library
+from densegcrf.core.library import check, native
+
+
+def describe(
+    unary_shape: Sequence[int],
+    embeddings_shape: Sequence[int],
+    is_double: bool,
+    lam: float,
+    solver: str,
+    tolerance: float | None,
+    max_steps: int,
+) -> library.Problem:
+    """Checks the shapes and the solver's name. The native library checks the rest."""
+    if len(unary_shape) != 4 or len(embeddings_shape) != 4:
+        _refuse_shapes(unary_shape, embeddings_shape)
+    batch, labels, height, width = unary_shape
+    dimension = embeddings_shape[1] // labels if labels else 0
+    if embeddings_shape != (batch, dimension * labels, height, width):
+        _refuse_shapes(unary_shape, embeddings_shape)
+    method = library.METHODS.get(str(solver).lower())
+    if method is None:
+        raise ValueError(f"solver must be 'auto', 'direct' or 'cg', not {solver!r}.")
+    iterative = method == library.METHODS["cg"] or dimension > library.MAX_DIRECT_DIMENSION
+    return library.Problem(
+        is_double,
+        batch,
+        dimension,
+        labels * height * width,
+        method,
+        max_steps,
+        lam,
+        tolerance or 0,
+        library.gemv_address(is_double) if iterative else None,
+    )
+
+
+def _refuse_shapes(unary_shape: Sequence[int], embeddings_shape: Sequence[int]) -> NoReturn:
+    raise ValueError(
+        "unary must be n x L x H x W and embeddings n x (D*L) x H x W, but they are "
+        f"{tuple(unary_shape)} and {tuple(embeddings_shape)}. For one image, add an axis: "
+        "array[None]."
+    )
+
+
+class Handle:
+    """Owns the native state of one solve: its factors, and its own copy of x."""
+
+    __slots__ = ("_batch", "_pointer")
+    _free = native.densegcrf_free  # Module globals may be gone by the time __del__ runs.
+
+    def __init__(self, problem: library.Problem, unary: int, embeddings: int, x: int) -> None:
+        self._pointer = ctypes.c_void_p()
+        self._batch = problem.batch
+        check(native.densegcrf_solve(problem, unary, embeddings, x, self._pointer))
+
+    def backward(
+        self, embeddings: int, grad_x: int, grad_unary: int | None, grad_embeddings: int | None
+    ) -> None:
+        check(
+            native.densegcrf_backward(
+                self._pointer, embeddings, grad_x, grad_unary, grad_embeddings
+            )
+        )
+
+    def report(self) -> tuple[list[int], list[float]]:
+        """Each image's steps, and each image's residual."""
+        pairs = (ctypes.c_double * (2 * self._batch))()
+        native.densegcrf_report(self._pointer, pairs)
+        return [int(steps) for steps in pairs[::2]], pairs[1::2]
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a solution can't be copied or pickled. Keep its x, or solve again.")
+
+    def __del__(self) -> None:
+        self._free(self._pointer)

@@ -1,0 +1,1 @@
+"""Images, labels, lists and augmentation. Nothing here needs Caffe."""

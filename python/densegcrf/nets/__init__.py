@@ -1,0 +1,1 @@
+"""Generates nets and solvers with caffe.NetSpec, and their first weights."""

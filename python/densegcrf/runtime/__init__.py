@@ -1,0 +1,1 @@
+"""Gets a Caffe, builds the plugin against it, and runs programs there."""

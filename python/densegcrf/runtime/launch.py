@@ -1,0 +1,72 @@
+"""Runs programs in Caffe's environment, setting it up first if need be."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn, Sequence
+
+from densegcrf.errors import InputError, SetupError
+from densegcrf.runtime import cache, plugin, provision
+
+# `python -m` would let a file in the current folder shadow any module.
+_MAIN = "import sys; del sys.path[0]; from densegcrf.cli import main; sys.exit(main())"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A Caffe, and the plugin that was built against it."""
+
+    prefix: Path
+    plugin_folder: Path
+
+    def environment(self) -> dict[str, str]:
+        """The caller's environment, changed so that `caffe` and `python` have the plugin."""
+        variables = dict(os.environ)
+        variables.pop("PYTHONHOME", None)
+        for name, folders in (
+            ("PATH", [self.plugin_folder / "bin", self.prefix / "bin"]),
+            ("PYTHONPATH", [Path(__file__).resolve().with_name("site")]),
+        ):
+            variables[name] = os.pathsep.join(filter(None, [*map(str, folders), os.getenv(name)]))
+        variables["PYTHONNOUSERSITE"] = "1"
+        variables["DENSEGCRF_PREFIX"] = str(self.prefix)
+        variables["DENSEGCRF_PLUGIN"] = str(self.plugin_folder / plugin.LIBRARY)
+        return variables
+
+
+def set_up() -> Runtime:
+    """Installs Caffe and builds the plugin, unless that has been done."""
+    reason = provision.why_unavailable()
+    if reason:
+        raise SetupError(f"{reason}. Use such a machine, or densegcrf.solve, which needs no Caffe.")
+    prefix = provision.prefix()
+    runtime = Runtime(prefix, plugin.folder_for(prefix))
+    if not cache.is_finished(runtime.plugin_folder):
+        plugin.require_tools()  # Before the download, not after it.
+    cache.make_once(prefix, provision.install)
+    cache.make_once(runtime.plugin_folder, lambda folder: plugin.build(prefix, folder))
+    return runtime
+
+
+def run(command: Sequence[str]) -> NoReturn:
+    """Replaces this process with the command, so that signals and the exit status are its own."""
+    environment = set_up().environment()
+    program = shutil.which(command[0], path=environment["PATH"])
+    if program is None:
+        raise InputError(f"there is no command {command[0]!r}. Try `caffe` or `python`.")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.execve(program, list(command), environment)
+
+
+def hand_over(argv: Sequence[str]) -> None:
+    """Returns if this is Caffe's Python, and otherwise runs `densegcrf ARGV` there instead."""
+    prefix = os.environ.get("DENSEGCRF_PREFIX")
+    if prefix and Path(prefix) == Path(sys.prefix).resolve():
+        return
+    os.environ.pop("PYTHONPATH", None)  # Its packages were built for the caller's Python.
+    run([str(set_up().prefix / "bin" / "python"), "-c", _MAIN, *argv])

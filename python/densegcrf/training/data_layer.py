@@ -1,0 +1,45 @@
+"""The Python layer that feeds training, in pycaffe and in the caffe binary alike."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import caffe
+
+from densegcrf.data.loader import Loader
+from densegcrf.data.samples import Samples
+from densegcrf.recipes import STRIDE
+
+
+class SegmentationData(caffe.Layer):
+    """Tops: one image, 1 x 3 x crop x crop, and its labels at the net's stride.
+
+    `param_str` holds the fields of `Samples`, as JSON. A batch is the solver's `iter_size`.
+    """
+
+    def setup(self, bottom: Any, top: Any) -> None:
+        self._samples = Samples(**json.loads(self.param_str))
+        self._loader: Loader | None = None
+        self._start = 0
+        crop = self._samples.crop
+        grid = len(range(0, crop, STRIDE))
+        top[0].reshape(1, 3, crop, crop)
+        top[1].reshape(1, 1, grid, grid)
+
+    def seek(self, index: int) -> None:
+        """Stops the workers. The next forward pass gives the sample with this index."""
+        if self._loader:
+            self._loader.close()
+        self._loader, self._start = None, index
+
+    def forward(self, bottom: Any, top: Any) -> None:
+        if self._loader is None:
+            self._loader = Loader(self._samples, self._start)
+        top[0].data[0], top[1].data[0, 0] = next(self._loader)
+
+    def reshape(self, bottom: Any, top: Any) -> None:
+        """The shapes never change."""
+
+    def backward(self, top: Any, propagate_down: Any, bottom: Any) -> None:
+        """Data has no gradient."""

@@ -1,0 +1,92 @@
+"""The run folder: where each of a run's files is."""
+
+from __future__ import annotations
+
+import shlex
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Iterator
+
+import filelock
+
+from densegcrf.errors import InputError
+from densegcrf.training.settings import Settings
+
+PHASES = (1, 2)
+
+
+class Run:
+    """Attributes:
+    snapshots: Holds the latest whole snapshot of an unfinished phase.
+    caffe_output: Where the solvers write, in place. `train` moves its snapshots out of there.
+    """
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder).resolve()
+        self.settings_file = self.folder / "settings.json"
+        self.deploy_net = self.folder / "deploy.prototxt"
+        self.initial_weights = self.folder / "initial.caffemodel"
+        self.snapshots = self.folder / "snapshots"
+        self.caffe_output = self.folder / "caffe"
+        self.scores_file = self.folder / "scores.json"
+        self._lock_file = self.folder / ".lock"
+
+    def train_net(self, phase: int) -> Path:
+        return self.folder / f"phase{phase}_train.prototxt"
+
+    def solver(self, phase: int) -> Path:
+        return self.folder / f"phase{phase}_solver.prototxt"
+
+    def log(self, phase: int) -> Path:
+        return self.folder / f"phase{phase}_log.csv"
+
+    def weights(self, phase: int) -> Path:
+        """Exists once the phase has finished."""
+        return self.folder / f"phase{phase}.caffemodel"
+
+    def snapshot_prefix(self, phase: int) -> str:
+        return f"{self.caffe_output.name}/phase{phase}"
+
+    def settings(self) -> Settings:
+        if not self.settings_file.is_file():
+            raise InputError(
+                f"{self.folder} is not a run folder: it has no {self.settings_file.name}. Name "
+                "the folder that `densegcrf train` got as --out."
+            )
+        return Settings.read(self.settings_file)
+
+    def check_fits(self, settings: Settings) -> None:
+        """Refuses a folder that holds anything but a run with these very settings."""
+        if self.settings_file.exists():
+            changes = self.settings().differences(settings)
+            if changes:
+                raise InputError(
+                    f"{self.folder} holds a run with other settings: {'; '.join(changes)}. "
+                    "Repeat its settings to resume it, or choose another --out."
+                )
+        elif self.folder.exists() and any(path.name[0] != "." for path in self.folder.iterdir()):
+            raise InputError(f"{self.folder} is neither empty nor a run. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self._lock_file).acquire(timeout=0)
+        except filelock.Timeout:
+            raise InputError(
+                f"another process is training in {self.folder}. Wait for it, or stop it."
+            ) from None
+        with lock:
+            yield
+
+    def stock_commands(self) -> list[str]:
+        """Shell commands that train both phases with the stock caffe binary, from any folder."""
+        weights = self.initial_weights.name
+        commands = []
+        for phase, iterations in zip(PHASES, self.settings().recipe.iterations):
+            commands.append(
+                f"(cd {shlex.quote(str(self.folder))} && densegcrf run caffe train "
+                f"--solver {self.solver(phase).name} --weights {weights})"
+            )
+            weights += f",{self.snapshot_prefix(phase)}_iter_{iterations}.caffemodel"
+        return commands

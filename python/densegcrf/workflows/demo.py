@@ -1,0 +1,68 @@
+"""Trains both phases on drawn scenes, and draws the result."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from densegcrf.data import images, scenes
+from densegcrf.data.lists import read_list
+from densegcrf.errors import InputError
+from densegcrf.recipes import Recipe
+from densegcrf.workflows.segmenter import Segmenter
+from densegcrf.workflows.train import train
+
+RECIPE = Recipe(
+    backbone="tiny",
+    pairwise_cut="res3a",
+    dimension=16,
+    crop=scenes.SIZE,
+    batch=2,
+    iterations=(300, 1000),
+    rates=(2e-3, 2e-3),
+    scales=(1.0,),
+)
+PICTURE = "demo.png"
+_MARKER = ".densegcrf-demo"
+_ROWS = 4
+
+
+def demo(out: Path) -> dict[str, Any]:
+    """Fills `out` with scenes/, the run folder run/, and the picture. Returns the scores."""
+    if out.exists() and any(out.iterdir()) and not (out / _MARKER).exists():
+        raise InputError(f"{out} is neither empty nor an earlier demo. Choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).touch()
+    print("Drawing scenes", file=sys.stderr)
+    training = scenes.write_set(out / "scenes", "train", 600, seed=0)
+    validation = scenes.write_set(out / "scenes", "val", 100, seed=1)
+    scores = train(scenes.TASK, RECIPE, training, out / "run", validation)
+    assert scores is not None
+    _draw(out, validation, scores)
+    return scores
+
+
+def _draw(out: Path, validation: Path, scores: dict[str, Any]) -> None:
+    """Shows the first validation scenes, not chosen ones."""
+    from matplotlib.figure import Figure
+
+    segmenter = Segmenter(out / "run")
+    figure = Figure(figsize=(8, 2 * _ROWS + 0.7), layout="constrained")
+    figure.suptitle("Shapes of a kind share a class, but only one shows its colour")
+    axes = figure.subplots(_ROWS, 4, subplot_kw={"xticks": [], "yticks": []})
+    for row, pair in zip(axes, read_list(validation)):
+        image, truth = pair.read(len(scenes.TASK.classes))
+        result = segmenter(image)
+        row[0].imshow(image)
+        for axis, labels in zip(row[1:], (truth, result.labels(unary=True), result.labels())):
+            axis.imshow(images.BRIGHT_PALETTE[labels])
+    titles = (
+        "image",
+        "truth",
+        f"unary\n{100 * scores['unary']['miou']:.1f} mIoU",
+        f"dense G-CRF\n{100 * scores['miou']:.1f} mIoU",
+    )
+    for axis, title in zip(axes[0], titles):
+        axis.set_title(title)
+    figure.savefig(out / PICTURE, dpi=100)

@@ -1,0 +1,35 @@
+// Compiled once for each instruction set; CMake names the table to fill in.
+#include "kernels.hpp"
+
+#include "cholesky.hpp"
+#include "gram.hpp"
+#include "passes.hpp"
+
+namespace densegcrf {
+namespace {
+
+template <typename T>
+constexpr TypedKernels<T> kTyped = {{Project<T, T>, Expand<T, T>},
+                                    {Project<T, double>, Expand<T, double>},
+                                    AddGram<RealFormat<double>, T>,
+                                    Dot<T>,
+                                    RankTwo<T>};
+
+#ifdef __SSE2__
+constexpr GramKernel<float> kInt16Gram = AddGram<Int16Format, float>;
+#else
+constexpr GramKernel<float> kInt16Gram = nullptr;
+#endif
+
+}  // namespace
+
+const Kernels DENSEGCRF_TABLE = {DENSEGCRF_TABLE_NAME,
+                                 kTyped<float>,
+                                 kTyped<double>,
+                                 AddGram<RealFormat<float>, float>,
+                                 kInt16Gram,
+                                 kLanes<float>,
+                                 Cholesky,
+                                 CholeskySolve};
+
+}  // namespace densegcrf

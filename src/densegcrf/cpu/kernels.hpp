@@ -1,0 +1,79 @@
+// The single-threaded hot loops. kernels.cpp is compiled once for each
+// instruction set, and each copy fills in one table.
+#ifndef DENSEGCRF_CPU_KERNELS_HPP_
+#define DENSEGCRF_CPU_KERNELS_HPP_
+
+#include "densegcrf/backend.hpp"
+
+namespace densegcrf {
+
+// A is visited this many columns at a time, so that whatever else is done to
+// those columns finds them in cache.
+constexpr int kChunk = 512;
+// A packed row of a chunk is one cache line longer than its data, which spreads
+// the rows over the cache's sets.
+constexpr int kPackedRowPadding = 64;
+// D x D matrices have rows and columns up to a multiple of this.
+constexpr int kGramAlignment = 8;
+// A tile may run past the last row by fewer than this many rows.
+constexpr int kMaxTileRows = 8;
+
+template <typename T>
+struct Chunk {
+  const T* data;
+  Index stride;
+  int rows;
+  int columns;       // At most kChunk.
+  int next_columns;  // Of the chunk that this thread visits next, or 0.
+  Index number;
+};
+
+// Vectors of length N point at the chunk's first column, and sums are added to.
+template <typename T, typename V>
+struct PassKernels {
+  void (*project)(const Chunk<T>& a, const V* v, double* av,
+                  Statistics* statistics);
+  void (*expand)(const Chunk<T>& a, double lambda, const T* b, const double* z,
+                 V* x, double* ax, Statistics* statistics);
+};
+
+// Adds the chunk's AA' to the upper triangle of gram, and junk below it.
+// `packed` has room for stride + kMaxTileRows padded rows of kChunk doubles.
+template <typename T>
+using GramKernel = void (*)(const Chunk<T>& a, void* packed, double* gram,
+                            int stride);
+
+template <typename T>
+struct TypedKernels {
+  PassKernels<T, T> pass;
+  PassKernels<T, double> pass_in_double;
+  GramKernel<T> precise_gram;
+  double (*dot)(Index count, const T* x, const T* y);
+  void (*rank_two)(int rows, int columns, Index stride, double scale,
+                   const double* w, const T* x, const double* z, const T* y,
+                   T* out);
+};
+
+struct Kernels {
+  const char* name;
+  TypedKernels<float> for_float;
+  TypedKernels<double> for_double;
+  GramKernel<float> float_gram;
+  GramKernel<float> int16_gram;  // Null where it would be no faster.
+  int float_lanes;
+  // Overwrites the upper triangle of the size x size matrix m with U, where
+  // U'U = m, but with the reciprocals on the diagonal. False if m isn't positive
+  // definite. The size is a multiple of kGramAlignment.
+  bool (*cholesky)(int size, double* m);
+  // v = (U'U)^-1 v, of which the first `rows` entries exist. Returns v' M^-1 v.
+  double (*cholesky_solve)(int rows, int stride, const double* u, double* v);
+};
+
+extern const Kernels kBaselineKernels, kAvx2Kernels, kAvx512Kernels;
+
+// Throws std::invalid_argument if DENSEGCRF_SIMD is set to an unknown name.
+const Kernels& ActiveKernels();
+
+}  // namespace densegcrf
+
+#endif  // DENSEGCRF_CPU_KERNELS_HPP_

@@ -1,0 +1,95 @@
+#include "densegcrf/problem.hpp"
+
+#include <climits>
+#include <cmath>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace densegcrf {
+namespace {
+
+template <typename... Parts>
+std::string Join(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+template <typename... Parts>
+void Require(bool condition, const Parts&... parts) {
+  if (!condition) throw std::invalid_argument(Join(parts...));
+}
+
+constexpr char kNonFinite[] =
+    " NaN or infinity. Check what produced them; if training has diverged, "
+    "lower the learning rate.";
+
+}  // namespace
+
+void Validate(const Options& options) {
+  Require(options.lambda > 0 && std::isfinite(options.lambda),
+          "lambda must be positive and finite, but is ", options.lambda,
+          ". The default is 1.");
+  Require(options.coupling > 0 && std::isfinite(options.coupling),
+          "the coupling must be positive and finite, but is ",
+          options.coupling, ".");
+  Require(options.tolerance >= 0 && options.tolerance < 1,
+          "tolerance must be between 0 and 1, but is ", options.tolerance,
+          ". Leave it out for the default.");
+  Require(options.max_steps > 0, "max_steps must be at least 1, but is ",
+          options.max_steps, ". Leave it out for the default.");
+}
+
+void Validate(const Shape& shape, Method method) {
+  Require(shape.batch >= 0 && shape.dimension > 0 && shape.size > 0,
+          "D, L, H and W must each be at least 1, but D = ", shape.dimension,
+          " and L*H*W = ", shape.size, ".");
+  Require(shape.size <= INT_MAX, "L*H*W = ", shape.size,
+          " is beyond the limit of ", INT_MAX, ". Use a smaller grid.");
+  Require(method != Method::kDirect || shape.dimension <= kMaxDirectDimension,
+          "the direct solver takes D up to ", kMaxDirectDimension,
+          ", but D = ", shape.dimension, ". Use the AUTO or CG solver.");
+}
+
+void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass) {
+  for (std::size_t image = 0; image < summaries.size(); ++image) {
+    const Summary& summary = summaries[image];
+    switch (summary.status) {
+      case Status::kConverged:
+        break;
+      case Status::kNonFiniteEmbeddings:
+        throw std::invalid_argument(
+            Join("the embeddings of image ", image, " hold", kNonFinite));
+      case Status::kNonFiniteRightHandSide:
+        throw std::invalid_argument(Join(
+            pass == Pass::kForward ? "the unary scores" : "the gradients",
+            " of image ", image, " hold", kNonFinite));
+      case Status::kEmbeddingsChanged:
+        throw std::invalid_argument(
+            Join("the embeddings of image ", image,
+                 " have changed since the forward pass. Leave them alone "
+                 "until after the backward pass, or solve again."));
+      case Status::kOverflow:
+        throw std::invalid_argument(
+            Join("the result for image ", image,
+                 " is too large for its floating-point type. Scale the inputs "
+                 "down, or raise lambda."));
+      case Status::kIllConditioned:
+        throw std::runtime_error(
+            Join("the system for image ", image,
+                 " is too ill-conditioned to solve accurately: the embeddings "
+                 "are huge beside lambda. Scale them down or raise lambda; if "
+                 "training has diverged, lower the learning rate."));
+      case Status::kNoConvergence:
+        throw std::runtime_error(
+            Join("conjugate gradients did not converge for image ", image,
+                 ": the residual is ", summary.residual, " after ",
+                 summary.steps,
+                 " steps. Use the AUTO solver, or raise max_steps, tolerance "
+                 "or lambda."));
+    }
+  }
+}
+
+}  // namespace densegcrf
