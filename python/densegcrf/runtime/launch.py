@@ -32,6 +32,9 @@ class Runtime:
             ("PYTHONPATH", [Path(__file__).resolve().with_name("site")]),
         ):
             variables[name] = os.pathsep.join(filter(None, [*map(str, folders), os.getenv(name)]))
+        if "OMP_WAIT_POLICY" not in variables:
+            # By default the plugin's idle threads spin for milliseconds, on cores that BLAS needs.
+            variables.setdefault("GOMP_SPINCOUNT", "10000")
         variables["PYTHONNOUSERSITE"] = "1"
         variables["DENSEGCRF_PREFIX"] = str(self.prefix)
         variables["DENSEGCRF_PLUGIN"] = str(self.plugin_folder / plugin.LIBRARY)

@@ -23,7 +23,8 @@ _LIBRARIES = (
     "libopencv=4.3.0",  # libcaffe links this version without saying so.
     "libprotobuf=3.12.3",  # caffe.pb.h compiles against no other.
     "libblas[build=*openblas]",
-    "libopenblas[build=openmp*]",  # Shares the plugin's threads, rather than fighting them.
+    "libopenblas[build=pthreads*]",  # The OpenMP build deadlocks in training, within seconds.
+    "_openmp_mutex[build=*gnu]",
     "openblas",
     # pycaffe imports these.
     "numpy",
