@@ -5,7 +5,7 @@ NATIVE := $(shell find include src tests benchmarks -name '*.[ch]pp' -o -name '*
 CORE := python/densegcrf/core/libdensegcrf.so
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test lint format bench gpu-check clean
 
 demo: $(CORE)
 	$(BIN)/densegcrf demo --out demo
@@ -35,8 +35,33 @@ format: .venv/.lint
 bench: $(CORE) .venv/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/dense.py $(BENCH_ARGS)
 
+# This needs nvcc, cuBLAS and a GPU; it uses no Caffe, no CMake and no download.
+NVCC ?= nvcc
+NVCCFLAGS ?=
+CUDA_CORE := python/densegcrf/core/libdensegcrf_cuda.so
+CUDA_SOURCES := $(wildcard src/densegcrf/*.cpp src/densegcrf/cuda/*.cu)
+NVCC_BUILD = $(NVCC) -std=c++17 -O3 -Iinclude $(NVCCFLAGS) $(CUDA_SOURCES) -lcublas -o $@
+
+build/gpu-check: $(NATIVE)
+	@mkdir -p build
+	$(NVCC_BUILD) -x cu tests/cuda/check.cpp
+
+$(CUDA_CORE): $(NATIVE)
+	$(NVCC_BUILD) -shared -Xcompiler -fPIC,-fvisibility=hidden
+
+gpu-check: build/gpu-check $(CUDA_CORE)
+	build/gpu-check
+	@if command -v compute-sanitizer >/dev/null; then \
+	  for tool in memcheck racecheck; do \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 build/gpu-check --quick || exit 1; \
+	  done; \
+	else echo "compute-sanitizer was not found, so it has not run."; fi
+	@if $(PYTHON) -c 'import numpy, sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; \
+	then PYTHONPATH=python $(PYTHON) benchmarks/gpu.py; \
+	else echo "$(PYTHON) has no PyTorch with CUDA, so nothing was timed."; fi
+
 clean:
-	rm -rf .venv build $(CORE) python/*.egg-info
+	rm -rf .venv build $(CORE) $(CUDA_CORE) python/*.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10+ is needed: make PYTHON=python3.12 ...")'
@@ -47,8 +72,11 @@ $(CORE): pyproject.toml setup.py CMakeLists.txt $(wildcard cmake/*) $(filter inc
 	@$(BIN)/python $(PIP_INSTALL) --editable .
 	@touch $@
 
-.venv/.%: pyproject.toml | $(CORE)
-	$(BIN)/python $(PIP_INSTALL) --editable '.[$*]'
+# An extra's packages, without building the core again.
+.venv/.test .venv/.lint .venv/.bench: .venv/.%: pyproject.toml | $(CORE)
+	@echo "Installing the packages for make $*"
+	@$(BIN)/python -c 'from importlib.metadata import requires; print(*(r.split(";")[0] for r in requires("densegcrf") if "\"$*\"" in r), sep="\n")' > $@.txt
+	@$(BIN)/python $(PIP_INSTALL) --requirement $@.txt
 	@touch $@
 
 # Kept out of the cache, which is the user's.

@@ -10,6 +10,8 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
+WITH_CUDA = os.environ.get("DENSEGCRF_CUDA", "0") not in ("", "0")
+LIBRARIES = ["libdensegcrf", "libdensegcrf_cuda"] if WITH_CUDA else ["libdensegcrf"]
 
 
 class BuildWithCMake(build_ext):
@@ -20,12 +22,13 @@ class BuildWithCMake(build_ext):
 
     def build_extension(self, extension):
         build = Path(self.build_temp).resolve()
-        subprocess.run(["cmake", "-S", ROOT, "-B", build], check=True)
+        cuda = f"-DDENSEGCRF_CUDA={'ON' if WITH_CUDA else 'OFF'}"
+        subprocess.run(["cmake", "-S", ROOT, "-B", build, cuda], check=True)
         jobs = str(os.cpu_count() or 1)
         subprocess.run(["cmake", "--build", build, "--parallel", jobs], check=True)
         target = Path(self.get_ext_fullpath(extension.name))
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(build / "libdensegcrf.so", target)
+        shutil.copy(build / target.name, target)
 
 
 class PackPluginSources(build_py):
@@ -43,6 +46,6 @@ class PackPluginSources(build_py):
 
 
 setup(
-    ext_modules=[Extension("densegcrf.core.libdensegcrf", sources=[])],
+    ext_modules=[Extension(f"densegcrf.core.{name}", sources=[]) for name in LIBRARIES],
     cmdclass={"build_ext": BuildWithCMake, "build_py": PackPluginSources},
 )

@@ -4,7 +4,15 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 function(hide_symbols target)
   set_target_properties(${target} PROPERTIES
-    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+# A shared library with the C interface over one back end.
+function(add_c_library name core solution_source)
+  add_library(${name} SHARED src/densegcrf/c_api.cpp ${solution_source})
+  target_link_libraries(${name} PRIVATE ${core})
+  set_target_properties(${name} PROPERTIES SUFFIX .so)
+  hide_symbols(${name})
 endfunction()
 
 add_library(densegcrf_core STATIC

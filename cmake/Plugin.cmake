@@ -2,8 +2,6 @@
 # lacks, so the headers and libraries are found directly.
 add_library(stock_caffe INTERFACE)
 target_include_directories(stock_caffe SYSTEM INTERFACE "${CAFFE_PREFIX}/include")
-# CPU_ONLY changes the layout of Caffe's classes, so it must match that Caffe's.
-target_compile_definitions(stock_caffe INTERFACE CPU_ONLY)
 foreach(name caffe glog protobuf)
   find_library(${name}_LIBRARY ${name} PATHS "${CAFFE_PREFIX}/lib" NO_DEFAULT_PATH REQUIRED)
   target_link_libraries(stock_caffe INTERFACE "${${name}_LIBRARY}")
@@ -27,3 +25,11 @@ add_library(densegcrf_caffe SHARED
   densegcrf.pb.cc)
 target_include_directories(densegcrf_caffe SYSTEM PRIVATE "${PROJECT_BINARY_DIR}")
 target_link_libraries(densegcrf_caffe PRIVATE densegcrf_core stock_caffe ${CMAKE_DL_LIBS})
+
+# CPU_ONLY changes the layout of Caffe's classes, so it must match that Caffe's.
+if(DENSEGCRF_CUDA)
+  target_sources(densegcrf_caffe PRIVATE src/caffe/layers/dense_gcrf_layer.cu)
+  target_link_libraries(densegcrf_caffe PRIVATE densegcrf_cuda_core)
+else()
+  target_compile_definitions(densegcrf_caffe PRIVATE CPU_ONLY)
+endif()

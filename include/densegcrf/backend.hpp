@@ -18,6 +18,20 @@
 #define DENSEGCRF_ELEMENTWISE
 #endif
 
+// Instantiates a back end for data of type T and vectors of type V.
+#define DENSEGCRF_INSTANTIATE_PASSES(Backend, T, V)                            \
+  template void Backend<T>::Dot(Index, const V*, const V*, double*) const;     \
+  template void Backend<T>::Project(Matrix<T>, const V*, double*, Statistics*) \
+      const;                                                                   \
+  template void Backend<T>::Expand(Matrix<T>, double, const T*, const double*, \
+                                   V*, double*, Statistics*) const
+#define DENSEGCRF_INSTANTIATE_BACKEND(Backend)           \
+  DENSEGCRF_INSTANTIATE_PASSES(Backend, float, float);   \
+  DENSEGCRF_INSTANTIATE_PASSES(Backend, float, double);  \
+  DENSEGCRF_INSTANTIATE_PASSES(Backend, double, double); \
+  template class Backend<float>;                         \
+  template class Backend<double>
+
 namespace densegcrf {
 
 // A rough Gram matrix is the fastest that the hardware can give; it only has to
@@ -81,6 +95,17 @@ struct ScaledCopy {
   Out* out;
   DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
     out[i] = static_cast<Out>(scale * in[i]);
+  }
+};
+
+// sum += scale * in.
+template <typename T>
+struct Accumulate {
+  double scale;
+  const T* in;
+  double* sum;
+  DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
+    sum[i] += scale * in[i];
   }
 };
 

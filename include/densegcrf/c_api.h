@@ -1,5 +1,9 @@
 /* The core's C interface, which Python loads with ctypes. One build thus serves
- * every Python version. Arrays are contiguous, and shaped as in dense_solver.hpp.
+ * every Python version. Arrays are contiguous, and shaped as in
+ * dense_solver.hpp.
+ *
+ * libdensegcrf takes arrays in host memory, and libdensegcrf_cuda, with the
+ * same functions, takes them in a GPU's.
  *
  * A function that returns int returns a densegcrf_error; after a failure,
  * densegcrf_last_error() has the message. Different solutions may be used from
@@ -28,7 +32,9 @@ typedef struct {
   int64_t method; /* 0 auto, 1 direct, 2 conjugate gradients */
   int64_t max_steps;
   double lambda, tolerance;
-  void* gemv; /* BLAS's sgemv or dgemv; only conjugate gradients call it */
+  void* gemv;     /* CPU: BLAS's sgemv or dgemv, for conjugate gradients only */
+  int64_t device; /* CUDA: where the arrays are */
+  void* stream;   /* CUDA: where both passes are queued */
 } densegcrf_problem;
 
 typedef struct densegcrf_solution densegcrf_solution;
@@ -49,7 +55,8 @@ DENSEGCRF_EXPORT void densegcrf_report(const densegcrf_solution* solution,
 
 DENSEGCRF_EXPORT void densegcrf_free(densegcrf_solution* solution);
 
-DENSEGCRF_EXPORT int densegcrf_instruction_set(const char** name);
+/* The instruction set in use, or "cuda". */
+DENSEGCRF_EXPORT int densegcrf_hardware(const char** name);
 
 DENSEGCRF_EXPORT const char* densegcrf_last_error(void);
 

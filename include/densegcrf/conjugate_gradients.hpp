@@ -56,8 +56,8 @@ class ConjugateGradients {
     scalars_.Reserve(3);
   }
 
-  // Solves H x = r from x = 0, where apply(p, hp) sets hp = H p. It overwrites r
-  // with the running residual, and stops when that has a norm below `target`.
+  // Solves H x = r from x = 0, where apply(p, hp) sets hp = H p. It overwrites
+  // r with the running residual, and stops when that has a norm below `target`.
   // Returns the number of steps. The running residual drifts from the true one,
   // which the caller must therefore check.
   template <typename Operator>

@@ -19,17 +19,6 @@
 
 namespace densegcrf {
 
-// sum += scale * in.
-template <typename T>
-struct Accumulate {
-  double scale;
-  const T* in;
-  double* sum;
-  DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
-    sum[i] += scale * in[i];
-  }
-};
-
 template <typename Backend>
 class DenseIterative {
  public:

@@ -1,10 +1,11 @@
 // Inference and gradients for a batch of dense G-CRFs.
 //
 //     forward:    (A'A + lambda I) x  = B,     z = A x
-//     backward:   (A'A + lambda I) dB = dx,    w = A dB,    dA = -(w x' + z dB')
+//     backward:   (A'A + lambda I) dB = dx,    w = A dB,    dA = -(w x' + z
+//     dB')
 //
-// A coupling c other than 1 is solved with lambda / c, and x, dB and dA are then
-// divided by c.
+// A coupling c other than 1 is solved with lambda / c, and x, dB and dA are
+// then divided by c.
 #ifndef DENSEGCRF_DENSE_SOLVER_HPP_
 #define DENSEGCRF_DENSE_SOLVER_HPP_
 
@@ -55,7 +56,8 @@ class DenseSolver {
     if (!solved_ || shape.batch != shape_.batch ||
         shape.dimension != shape_.dimension || shape.size != shape_.size) {
       throw std::invalid_argument(
-          "there is no solution of this shape to differentiate. Run the forward pass first.");
+          "there is no solution of this shape to differentiate. Run the "
+          "forward pass first.");
     }
     backward_.Reshape(shape_);
     backend.ForEachImage(shape_, direct_, [&](Backend& worker, int image) {

@@ -11,7 +11,8 @@ using Index = std::int64_t;
 
 // The direct solver keeps a D x D factor for each image: 128 MiB at this size.
 constexpr int kMaxDirectDimension = 4096;
-// Past this |A|_F^2 / lambda, even a Gram matrix in double all but loses lambda.
+// Past this |A|_F^2 / lambda, even a Gram matrix in double all but loses
+// lambda.
 constexpr double kMaxStiffness = 1e12;
 
 struct Shape {

@@ -1,82 +1,14 @@
 #include "densegcrf/c_api.h"
 
-#include <climits>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <stdexcept>
 #include <string>
-#include <vector>
 
-#include "densegcrf/cpu_backend.hpp"
-#include "densegcrf/dense_solver.hpp"
-
-struct densegcrf_solution {
-  virtual ~densegcrf_solution() = default;
-  virtual void Forward(const densegcrf_problem& problem, const void* unary,
-                       const void* embeddings, void* x) = 0;
-  virtual void Backward(const void* embeddings, const void* grad_x,
-                        void* grad_unary, void* grad_embeddings) = 0;
-  virtual const std::vector<densegcrf::Summary>& summaries() const = 0;
-};
+#include "solution.hpp"
 
 namespace densegcrf {
 namespace {
-
-int Narrow(std::int64_t value, const char* name) {
-  if (value < INT_MIN || value > INT_MAX) {
-    throw std::invalid_argument(std::string(name) + " is beyond the limit of " +
-                                std::to_string(INT_MAX) + ".");
-  }
-  return static_cast<int>(value);
-}
-
-template <typename Backend>
-class Solution : public densegcrf_solution {
- public:
-  using T = typename Backend::Scalar;
-
-  template <typename... Arguments>
-  explicit Solution(Arguments... arguments) : backend_(arguments...) {}
-
-  void Forward(const densegcrf_problem& problem, const void* unary,
-               const void* embeddings, void* x) override {
-    Options options;
-    options.lambda = problem.lambda;
-    options.method = static_cast<Method>(problem.method);
-    options.tolerance = problem.tolerance;
-    options.max_steps = Narrow(problem.max_steps, "max_steps");
-    shape_ = {Narrow(problem.batch, "the batch size"),
-                      Narrow(problem.dimension, "D"), problem.size};
-    solver_.Forward(backend_, options, shape_, static_cast<const T*>(unary),
-                    static_cast<const T*>(embeddings), static_cast<T*>(x));
-  }
-
-  void Backward(const void* embeddings, const void* grad_x, void* grad_unary,
-                void* grad_embeddings) override {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    solver_.Backward(backend_, shape_, static_cast<const T*>(embeddings),
-                     static_cast<const T*>(grad_x), static_cast<T*>(grad_unary),
-                     static_cast<T*>(grad_embeddings));
-  }
-
-  const std::vector<Summary>& summaries() const override {
-    return solver_.summaries(Pass::kForward);
-  }
-
- private:
-  Backend backend_;
-  Shape shape_;
-  DenseSolver<Backend> solver_;
-  std::mutex mutex_;
-};
-
-template <typename T>
-std::unique_ptr<densegcrf_solution> NewSolution(
-    const densegcrf_problem& problem) {
-  return std::make_unique<Solution<CpuBackend<T>>>(
-      reinterpret_cast<GemvFunction<T>>(problem.gemv));
-}
 
 thread_local std::string last_error;
 
@@ -105,8 +37,8 @@ int densegcrf_solve(const densegcrf_problem* problem, const void* unary,
                     const void* embeddings, void* x,
                     densegcrf_solution** solution) {
   return densegcrf::Guarded([&] {
-    auto made = problem->is_double ? densegcrf::NewSolution<double>(*problem)
-                                   : densegcrf::NewSolution<float>(*problem);
+    std::unique_ptr<densegcrf_solution, decltype(&densegcrf_free)> made(
+        densegcrf::AcquireSolution(*problem), densegcrf_free);
     made->Forward(*problem, unary, embeddings, x);
     *solution = made.release();
   });
@@ -127,10 +59,12 @@ void densegcrf_report(const densegcrf_solution* solution, double* out) {
   }
 }
 
-void densegcrf_free(densegcrf_solution* solution) { delete solution; }
+void densegcrf_free(densegcrf_solution* solution) {
+  if (solution) densegcrf::ReleaseSolution(solution);
+}
 
-int densegcrf_instruction_set(const char** name) {
-  return densegcrf::Guarded([&] { *name = densegcrf::InstructionSet(); });
+int densegcrf_hardware(const char** name) {
+  return densegcrf::Guarded([&] { *name = densegcrf::HardwareName(); });
 }
 
 const char* densegcrf_last_error() { return densegcrf::last_error.c_str(); }

@@ -32,8 +32,8 @@ void Validate(const Options& options) {
           "lambda must be positive and finite, but is ", options.lambda,
           ". The default is 1.");
   Require(options.coupling > 0 && std::isfinite(options.coupling),
-          "the coupling must be positive and finite, but is ",
-          options.coupling, ".");
+          "the coupling must be positive and finite, but is ", options.coupling,
+          ".");
   Require(options.tolerance >= 0 && options.tolerance < 1,
           "tolerance must be between 0 and 1, but is ", options.tolerance,
           ". Leave it out for the default.");
@@ -62,9 +62,9 @@ void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass) {
         throw std::invalid_argument(
             Join("the embeddings of image ", image, " hold", kNonFinite));
       case Status::kNonFiniteRightHandSide:
-        throw std::invalid_argument(Join(
-            pass == Pass::kForward ? "the unary scores" : "the gradients",
-            " of image ", image, " hold", kNonFinite));
+        throw std::invalid_argument(
+            Join(pass == Pass::kForward ? "the unary scores" : "the gradients",
+                 " of image ", image, " hold", kNonFinite));
       case Status::kEmbeddingsChanged:
         throw std::invalid_argument(
             Join("the embeddings of image ", image,
@@ -82,12 +82,11 @@ void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass) {
                  "are huge beside lambda. Scale them down or raise lambda; if "
                  "training has diverged, lower the learning rate."));
       case Status::kNoConvergence:
-        throw std::runtime_error(
-            Join("conjugate gradients did not converge for image ", image,
-                 ": the residual is ", summary.residual, " after ",
-                 summary.steps,
-                 " steps. Use the AUTO solver, or raise max_steps, tolerance "
-                 "or lambda."));
+        throw std::runtime_error(Join(
+            "conjugate gradients did not converge for image ", image,
+            ": the residual is ", summary.residual, " after ", summary.steps,
+            " steps. Use the AUTO solver, or raise max_steps, tolerance "
+            "or lambda."));
     }
   }
 }

@@ -37,13 +37,26 @@ class DenseGCRFLayer : public Layer<Dtype> {
   void Backward_cpu(const vector<Blob<Dtype>*>& top,
                     const vector<bool>& propagate_down,
                     const vector<Blob<Dtype>*>& bottom) override;
+#ifndef CPU_ONLY
+  void Forward_gpu(const vector<Blob<Dtype>*>& bottom,
+                   const vector<Blob<Dtype>*>& top) override;
+  void Backward_gpu(const vector<Blob<Dtype>*>& top,
+                    const vector<bool>& propagate_down,
+                    const vector<Blob<Dtype>*>& bottom) override;
+#endif
 
  private:
+  struct Gpu;  // Only the .cu file can see the CUDA back end.
+
+  bool HasBackwardWork(const vector<Blob<Dtype>*>& top,
+                       const vector<bool>& propagate_down,
+                       const vector<Blob<Dtype>*>& bottom) const;
   densegcrf::Shape ShapeOf(const vector<Blob<Dtype>*>& bottom) const;
 
   densegcrf::Options options_;
   double reference_pixels_ = 0;
   densegcrf::DenseSolver<densegcrf::CpuBackend<Dtype>> cpu_solver_;
+  shared_ptr<Gpu> gpu_;
 };
 
 }  // namespace caffe

@@ -1,5 +1,5 @@
-// What the plugin's layers share: typed options, and errors that are exceptions.
-// A glog CHECK would kill the Python interpreter; pycaffe turns
+// What the plugin's layers share: typed options, and errors that are
+// exceptions. A glog CHECK would kill the Python interpreter; pycaffe turns
 // std::invalid_argument into ValueError, and std::runtime_error into
 // RuntimeError.
 #ifndef CAFFE_UTIL_PLUGIN_LAYER_HPP_

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from densegcrf.core import library
 from densegcrf.core.handle import Handle, describe
 
 if TYPE_CHECKING:
@@ -87,14 +88,15 @@ def solve(
         [[[[2.0, 1.0]]]]
     """
     unary, embeddings = _real(unary, "unary"), _real(embeddings, "embeddings")
-    is_double = np.promote_types(unary.dtype, embeddings.dtype).itemsize > 4
+    is_double = np.promote_types(np.promote_types(unary.dtype, embeddings.dtype), _FLOAT) != _FLOAT
     problem = describe(unary.shape, embeddings.shape, is_double, lam, solver, tolerance, max_steps)
     dtype = _DOUBLE if is_double else _FLOAT
     unary, embeddings = _prepared(unary, dtype), _prepared(embeddings, dtype)
     x = np.empty(unary.shape, dtype)
-    return Solution(
-        x, embeddings, Handle(problem, _address(unary), _address(embeddings), _address(x))
+    handle = Handle(
+        library.load(False), problem, _address(unary), _address(embeddings), _address(x)
     )
+    return Solution(x, embeddings, handle)
 
 
 def _real(values: ArrayLike, name: str) -> NDArray[Any]:

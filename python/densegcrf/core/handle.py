@@ -6,7 +6,6 @@ import ctypes
 from typing import NoReturn, Sequence
 
 from densegcrf.core import library
-from densegcrf.core.library import check, native
 
 
 def describe(
@@ -53,31 +52,31 @@ def _refuse_shapes(unary_shape: Sequence[int], embeddings_shape: Sequence[int]) 
 class Handle:
     """Owns the native state of one solve: its factors, and its own copy of x."""
 
-    __slots__ = ("_batch", "_pointer")
-    _free = native.densegcrf_free  # Module globals may be gone by the time __del__ runs.
+    __slots__ = ("_batch", "_native", "_pointer")
 
-    def __init__(self, problem: library.Problem, unary: int, embeddings: int, x: int) -> None:
-        self._pointer = ctypes.c_void_p()
-        self._batch = problem.batch
-        check(native.densegcrf_solve(problem, unary, embeddings, x, self._pointer))
+    def __init__(
+        self, native: ctypes.CDLL, problem: library.Problem, unary: int, embeddings: int, x: int
+    ) -> None:
+        self._native, self._pointer, self._batch = native, ctypes.c_void_p(), problem.batch
+        if code := native.densegcrf_solve(problem, unary, embeddings, x, self._pointer):
+            raise library.error_from(native, code)
 
     def backward(
         self, embeddings: int, grad_x: int, grad_unary: int | None, grad_embeddings: int | None
     ) -> None:
-        check(
-            native.densegcrf_backward(
-                self._pointer, embeddings, grad_x, grad_unary, grad_embeddings
-            )
-        )
+        if code := self._native.densegcrf_backward(
+            self._pointer, embeddings, grad_x, grad_unary, grad_embeddings
+        ):
+            raise library.error_from(self._native, code)
 
     def report(self) -> tuple[list[int], list[float]]:
         """Each image's steps, and each image's residual."""
         pairs = (ctypes.c_double * (2 * self._batch))()
-        native.densegcrf_report(self._pointer, pairs)
+        self._native.densegcrf_report(self._pointer, pairs)
         return [int(steps) for steps in pairs[::2]], pairs[1::2]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a solution can't be copied or pickled. Keep its x, or solve again.")
 
     def __del__(self) -> None:
-        self._free(self._pointer)
+        self._native.densegcrf_free(self._pointer)

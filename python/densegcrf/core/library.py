@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from ctypes import c_char_p, c_double, c_int64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int64, c_void_p
 from pathlib import Path
+
+from densegcrf.errors import SetupError
 
 METHODS = {"auto": 0, "direct": 1, "cg": 2}
 MAX_DIRECT_DIMENSION = 4096
-_ERRORS = {1: ValueError, 2: RuntimeError, 3: MemoryError}
+_ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: RuntimeError, 3: MemoryError}
 
 
 class Problem(ctypes.Structure):
@@ -23,31 +25,41 @@ class Problem(ctypes.Structure):
         ("lam", c_double),
         ("tolerance", c_double),
         ("gemv", c_void_p),
+        ("device", c_int64),
+        ("stream", c_void_p),
     )
 
 
-native = ctypes.CDLL(str(Path(__file__).with_name("libdensegcrf.so")))
-native.densegcrf_solve.argtypes = (
-    ctypes.POINTER(Problem),
-    *[c_void_p] * 3,
-    ctypes.POINTER(c_void_p),
-)
-native.densegcrf_backward.argtypes = [c_void_p] * 5
-native.densegcrf_report.argtypes = [c_void_p] * 2
-native.densegcrf_free.argtypes = [c_void_p]
-native.densegcrf_last_error.restype = c_char_p
+@functools.lru_cache(maxsize=None)
+def load(cuda: bool) -> ctypes.CDLL:
+    """The library for arrays in host memory, or the one for arrays on a GPU."""
+    path = Path(__file__).with_name("libdensegcrf_cuda.so" if cuda else "libdensegcrf.so")
+    if not path.exists():
+        raise SetupError(
+            "densegcrf was built without CUDA. Install it again with DENSEGCRF_CUDA=1 and nvcc "
+            "on the PATH, or move the tensors to the CPU."
+            if cuda
+            else f"{path} hasn't been built. Install densegcrf with pip."
+        )
+    native = ctypes.CDLL(str(path))
+    native.densegcrf_solve.argtypes = (POINTER(Problem), *[c_void_p] * 3, POINTER(c_void_p))
+    native.densegcrf_backward.argtypes = [c_void_p] * 5
+    native.densegcrf_report.argtypes = [c_void_p] * 2
+    native.densegcrf_free.argtypes = [c_void_p]
+    native.densegcrf_last_error.restype = c_char_p
+    return native
 
 
-def check(code: int) -> None:
-    """Raises the error, if any, that a native call returned."""
-    if code:
-        raise _ERRORS[code](native.densegcrf_last_error().decode(errors="replace"))
+def error_from(native: ctypes.CDLL, code: int) -> Exception:
+    """The exception for what a failed call returned."""
+    return _ERRORS[code](native.densegcrf_last_error().decode(errors="replace"))
 
 
 def instruction_set() -> str:
-    """The kernels in use: "avx512", "avx2" or "baseline"."""
-    name = c_char_p()
-    check(native.densegcrf_instruction_set(ctypes.byref(name)))
+    """The CPU kernels in use: "avx512", "avx2" or "baseline"."""
+    native, name = load(False), c_char_p()
+    if code := native.densegcrf_hardware(ctypes.byref(name)):
+        raise error_from(native, code)
     return (name.value or b"").decode()
 
 

@@ -57,9 +57,8 @@ class Samples:
         epoch, position = divmod(index, len(self.pairs))
         pair = self.pairs[_order(self.seed, self.phase, epoch, len(self.pairs))[position]]
         random = np.random.default_rng([self.seed, self.phase, 1, index])
-        image, labels = _scaled_crop(
-            *pair.read(self.class_count), random.choice(self.scales), self.crop, random
-        )
+        image, labels = pair.read(self.class_count)
+        image, labels = _scaled_crop(image, labels, random.choice(self.scales), self.crop, random)
         data = net_input(image, (self.crop, self.crop), self.mean, self.std)
         padded = np.full((self.crop, self.crop), IGNORE, np.uint8)
         padded[: labels.shape[0], : labels.shape[1]] = labels

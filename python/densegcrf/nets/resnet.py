@@ -60,7 +60,10 @@ def _block(width: int, stage: int, index: int) -> Block:
     return Block(
         f"res{tag}",
         unit("1", "downsample.0", "downsample.1", 1, stride) if stage and not index else None,
-        (unit("2a", "conv1", "bn1", 3, stride, dilation), unit("2b", "conv2", "bn2", 3, 1, dilation)),
+        (
+            unit("2a", "conv1", "bn1", 3, stride, dilation),
+            unit("2b", "conv2", "bn2", 3, 1, dilation),
+        ),
     )
 
 

@@ -75,11 +75,12 @@ def _write_caffe_command(prefix: Path, folder: Path) -> None:
     # LD_PRELOAD splits at spaces, so it gets the bare name, and the search path gets the folder.
     command = folder / "bin" / "caffe"
     command.parent.mkdir()
-    command.write_text(
+    here, caffe = shlex.quote(str(folder)), shlex.quote(str(prefix / "bin" / "caffe"))
+    script = (
         "#!/bin/sh\n"
-        f'export LD_LIBRARY_PATH={shlex.quote(str(folder))}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n'
+        f'export LD_LIBRARY_PATH={here}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n'
         f'export LD_PRELOAD="{LIBRARY}${{LD_PRELOAD:+:$LD_PRELOAD}}"\n'
-        f'exec {shlex.quote(str(prefix / "bin" / "caffe"))} "$@"\n',
-        encoding="utf-8",
+        f'exec {caffe} "$@"\n'
     )
+    command.write_bytes(os.fsencode(script))
     command.chmod(0o755)

@@ -102,7 +102,9 @@ def _record_losses(net: Any) -> list[float]:
     """A list that gains each forward pass's loss. The blob holds only a batch's last one."""
     losses: list[float] = []
     blob, last_layer = net.blobs["loss"], len(net.layers) - 1
-    net.after_forward(lambda layer: losses.append(float(blob.data)) if layer == last_layer else None)
+    net.after_forward(
+        lambda layer: losses.append(float(blob.data)) if layer == last_layer else None
+    )
     return losses
 
 

@@ -49,7 +49,11 @@ def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, A
         )
         images.check_same_size(path, prediction, truths[stem], truth)
         confusion.add(truth, prediction)
-    return {**confusion.scores(), "images": len(predicted), "unscored": len(truths) - len(predicted)}
+    return {
+        **confusion.scores(),
+        "images": len(predicted),
+        "unscored": len(truths) - len(predicted),
+    }
 
 
 def format_scores(scores: dict[str, Any]) -> str:

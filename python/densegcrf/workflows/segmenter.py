@@ -44,12 +44,13 @@ class Scores(NamedTuple):
 def _upsample_rows(plane: NDArray[np.float32], count: int) -> NDArray[np.float32]:
     steps = np.diff(plane, axis=0, append=plane[-1:])
     weights = np.arange(STRIDE, dtype=np.float32)[:, None] / STRIDE
-    rows: NDArray[np.float32] = plane[:, None] + weights * steps[:, None]
-    return rows.reshape(-1, plane.shape[1])[:count]
+    rows = plane[:, None] + weights * steps[:, None]
+    return np.asarray(rows.reshape(-1, plane.shape[1])[:count], np.float32)
 
 
 class Segmenter:
     """Attributes:
+    net: The pycaffe net, whose blobs hold the last image's activations.
     max_pixels: The largest image that fits this machine's memory, and Caffe's blobs.
     """
 
@@ -61,9 +62,9 @@ class Segmenter:
                 f"{run.folder} has no {run.weights(2).name}, so its training hasn't finished. "
                 "Run its `densegcrf train` command again to resume."
             )
-        self._net = caffe.Net(str(run.deploy_net), caffe.TEST, weights=str(run.weights(2)))
-        counts = [blob.count for blob in self._net.blobs.values()]
-        pixels = self._net.blobs["data"].count / 3
+        self.net = caffe.Net(str(run.deploy_net), caffe.TEST, weights=str(run.weights(2)))
+        counts = [blob.count for blob in self.net.blobs.values()]
+        pixels = self.net.blobs["data"].count / 3
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.max_pixels = int(
             pixels
@@ -81,8 +82,10 @@ class Segmenter:
                 f"{self.max_pixels / 1e6:.1f} megapixels on this machine. Scale it down, ideally "
                 "to the size of the training images."
             )
-        blobs = self._net.blobs
+        blobs = self.net.blobs
         blobs["data"].reshape(1, 3, *size)
         blobs["data"].data[0] = net_input(image, size, self.settings.mean, self.settings.std)
-        self._net.forward()
-        return Scores(blobs["unary"].data[0].copy(), blobs["scores"].data[0].copy(), (height, width))
+        self.net.forward()
+        return Scores(
+            blobs["unary"].data[0].copy(), blobs["scores"].data[0].copy(), (height, width)
+        )

@@ -61,7 +61,8 @@ densegcrf::Shape DenseGCRFLayer<Dtype>::ShapeOf(
   const Blob<Dtype>& embeddings = *bottom[1];
   if (unary.num_axes() != 4 || embeddings.num_axes() != 4 ||
       unary.channels() == 0 || embeddings.channels() % unary.channels() != 0 ||
-      embeddings.num() != unary.num() || embeddings.height() != unary.height() ||
+      embeddings.num() != unary.num() ||
+      embeddings.height() != unary.height() ||
       embeddings.width() != unary.width()) {
     throw std::invalid_argument(
         "the bottoms must be unary (n x L x H x W), then embeddings "
@@ -98,15 +99,22 @@ void DenseGCRFLayer<Dtype>::Forward_cpu(const vector<Blob<Dtype>*>& bottom,
 }
 
 template <typename Dtype>
+bool DenseGCRFLayer<Dtype>::HasBackwardWork(
+    const vector<Blob<Dtype>*>& top, const vector<bool>& propagate_down,
+    const vector<Blob<Dtype>*>& bottom) const {
+  if (top[0]->shape() != bottom[0]->shape()) {
+    throw std::invalid_argument(
+        "its blobs were reshaped after the forward pass. Run it again.");
+  }
+  return top[0]->count() > 0 && (propagate_down[0] || propagate_down[1]);
+}
+
+template <typename Dtype>
 void DenseGCRFLayer<Dtype>::Backward_cpu(const vector<Blob<Dtype>*>& top,
                                          const vector<bool>& propagate_down,
                                          const vector<Blob<Dtype>*>& bottom) {
-  if (top[0]->count() == 0 || !(propagate_down[0] || propagate_down[1])) return;
   WithLayerName(this->layer_param_, [&] {
-    if (top[0]->shape() != bottom[0]->shape()) {
-      throw std::invalid_argument(
-          "its blobs were reshaped after the forward pass. Run it again.");
-    }
+    if (!HasBackwardWork(top, propagate_down, bottom)) return;
     densegcrf::CpuBackend<Dtype> backend(Gemv<Dtype>);
     cpu_solver_.Backward(
         backend, ShapeOf(bottom), bottom[1]->cpu_data(), top[0]->cpu_diff(),

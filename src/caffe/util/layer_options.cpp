@@ -43,8 +43,8 @@ void ParseLayerOptions(const LayerParameter& layer, pb::Message* options) {
     if (error.message.empty() || error.message.back() != '.') {
       error.message += '.';
     }
-    throw std::invalid_argument("can't read param_str \"" + text +
-                                "\". " + error.message +
+    throw std::invalid_argument("can't read param_str \"" + text + "\". " +
+                                error.message +
                                 " Write 'name: value' pairs; the names are " +
                                 ListOptions(*options->GetDescriptor()) + ".");
   }

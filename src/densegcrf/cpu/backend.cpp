@@ -293,24 +293,14 @@ void CpuBackend<T>::RankTwo(int rows, Index columns, double scale,
     const int first = static_cast<int>(Index{rows} * thread / threads_);
     const int end = static_cast<int>(Index{rows} * (thread + 1) / threads_);
     for (Index column = 0; column < columns; column += kBlock) {
-      rank_two(end - first, static_cast<int>(std::min(kBlock, columns - column)),
-               columns, scale, w + first, x + column, z + first, y + column,
+      rank_two(end - first,
+               static_cast<int>(std::min(kBlock, columns - column)), columns,
+               scale, w + first, x + column, z + first, y + column,
                out + first * columns + column);
     }
   });
 }
 
-#define DENSEGCRF_INSTANTIATE(T, V)                                           \
-  template void CpuBackend<T>::Dot(Index, const V*, const V*, double*) const; \
-  template void CpuBackend<T>::Project(Matrix<T>, const V*, double*,          \
-                                       Statistics*) const;                    \
-  template void CpuBackend<T>::Expand(Matrix<T>, double, const T*,            \
-                                      const double*, V*, double*, Statistics*) \
-      const
-DENSEGCRF_INSTANTIATE(float, float);
-DENSEGCRF_INSTANTIATE(float, double);
-DENSEGCRF_INSTANTIATE(double, double);
-template class CpuBackend<float>;
-template class CpuBackend<double>;
+DENSEGCRF_INSTANTIATE_BACKEND(CpuBackend);
 
 }  // namespace densegcrf

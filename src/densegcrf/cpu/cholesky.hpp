@@ -22,7 +22,8 @@ DENSEGCRF_INLINE void UpdateTile(int size, double* m, int first, int column) {
     for (int r = 0; r < kCholeskyRows; ++r) {
       DENSEGCRF_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] += above[first + r] * Load(above + column + v * kLanes<double>);
+        sums[r][v] +=
+            above[first + r] * Load(above + column + v * kLanes<double>);
       }
     }
   }

@@ -62,8 +62,8 @@ struct Kernels {
   GramKernel<float> int16_gram;  // Null where it would be no faster.
   int float_lanes;
   // Overwrites the upper triangle of the size x size matrix m with U, where
-  // U'U = m, but with the reciprocals on the diagonal. False if m isn't positive
-  // definite. The size is a multiple of kGramAlignment.
+  // U'U = m, but with the reciprocals on the diagonal. False if m isn't
+  // positive definite. The size is a multiple of kGramAlignment.
   bool (*cholesky)(int size, double* m);
   // v = (U'U)^-1 v, of which the first `rows` entries exist. Returns v' M^-1 v.
   double (*cholesky_solve)(int rows, int stride, const double* u, double* v);

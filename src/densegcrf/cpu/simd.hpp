@@ -71,8 +71,9 @@ DENSEGCRF_INLINE Vector<double> LoadAsDouble(const float* from) {
 
 #ifdef __SSE2__
 // Each 32-bit lane of a and b holds two int16s. Adds both products to sum.
-DENSEGCRF_INLINE Vector<std::int32_t> AddPairProducts(
-    Vector<std::int32_t> sum, Vector<std::int32_t> a, Vector<std::int32_t> b) {
+DENSEGCRF_INLINE Vector<std::int32_t> AddPairProducts(Vector<std::int32_t> sum,
+                                                      Vector<std::int32_t> a,
+                                                      Vector<std::int32_t> b) {
   using Pairs = Vector<std::int32_t>;
 #if defined(__AVX512F__)
   return Pairs(_mm512_dpwssd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
@@ -126,15 +127,16 @@ DENSEGCRF_INLINE Vector<float> AddNeighbours(
 DENSEGCRF_INLINE Vector<float, 4> SumEach(Vector<float> a, Vector<float> b,
                                           Vector<float> c, Vector<float> d) {
   constexpr std::make_integer_sequence<int, kLanes<float>> kAll;
-  return Fold<4, float>(AddNeighbours(AddNeighbours(a, b, kAll),
-                                      AddNeighbours(c, d, kAll), kAll),
-                        kAdd);
+  return Fold<4, float>(
+      AddNeighbours(AddNeighbours(a, b, kAll), AddNeighbours(c, d, kAll), kAll),
+      kAdd);
 }
 
 // Calls visit(count, first) on blocks of kBlock rows, then on smaller blocks,
 // where count is a compile-time constant.
 template <int kBlock, typename Visit>
-DENSEGCRF_INLINE void ForEachBlock(int rows, const Visit& visit, int first = 0) {
+DENSEGCRF_INLINE void ForEachBlock(int rows, const Visit& visit,
+                                   int first = 0) {
   for (; first + kBlock <= rows; first += kBlock) {
     visit(std::integral_constant<int, kBlock>{}, first);
   }

@@ -7,8 +7,8 @@
 
 namespace densegcrf {
 
-// GNU OpenMP hangs in a child that was forked after threads had run, as Python's
-// multiprocessing does. Such a child keeps to one thread.
+// GNU OpenMP hangs in a child that was forked after threads had run, as
+// Python's multiprocessing does. Such a child keeps to one thread.
 inline bool in_forked_child = false;
 inline const int kForkHandler =
     pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });

@@ -1,0 +1,19 @@
+"""Saves a trained net's CRF inputs: `trained.py RUN IMAGE FOLDER`, in Caffe's Python."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import cases
+from densegcrf.data.images import read_image
+from densegcrf.nets.streams import EMBEDDINGS
+from densegcrf.workflows.segmenter import Segmenter
+
+if __name__ == "__main__":
+    run, image, folder = map(Path, sys.argv[1:])
+    segmenter = Segmenter(run)
+    unary = segmenter(read_image(image)).unary[None]
+    recipe = segmenter.settings.recipe
+    scale = np.float32(recipe.grid / np.sqrt(unary[0, 0].size * recipe.lam))
+    cases.save(folder, unary, segmenter.net.blobs[EMBEDDINGS].data * scale)

@@ -1,0 +1,80 @@
+// What a handle of the C interface points to.
+#ifndef DENSEGCRF_SOLUTION_HPP_
+#define DENSEGCRF_SOLUTION_HPP_
+
+#include <climits>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "densegcrf/c_api.h"
+#include "densegcrf/dense_solver.hpp"
+
+struct densegcrf_solution {
+  virtual ~densegcrf_solution() = default;
+  virtual void Forward(const densegcrf_problem& problem, const void* unary,
+                       const void* embeddings, void* x) = 0;
+  virtual void Backward(const void* embeddings, const void* grad_x,
+                        void* grad_unary, void* grad_embeddings) = 0;
+  virtual const std::vector<densegcrf::Summary>& summaries() const = 0;
+};
+
+namespace densegcrf {
+
+// Each device's library defines these.
+densegcrf_solution* AcquireSolution(const densegcrf_problem& problem);
+void ReleaseSolution(densegcrf_solution* solution) noexcept;
+const char* HardwareName();
+
+inline int Narrow(std::int64_t value, const char* name) {
+  if (value < INT_MIN || value > INT_MAX) {
+    throw std::invalid_argument(std::string(name) + " is beyond the limit of " +
+                                std::to_string(INT_MAX) + ".");
+  }
+  return static_cast<int>(value);
+}
+
+template <typename Backend>
+class Solution : public densegcrf_solution {
+ public:
+  using T = typename Backend::Scalar;
+
+  template <typename... Arguments>
+  explicit Solution(Arguments... arguments) : backend_(arguments...) {}
+
+  void Forward(const densegcrf_problem& problem, const void* unary,
+               const void* embeddings, void* x) override {
+    Options options;
+    options.lambda = problem.lambda;
+    options.method = static_cast<Method>(problem.method);
+    options.tolerance = problem.tolerance;
+    options.max_steps = Narrow(problem.max_steps, "max_steps");
+    shape_ = {Narrow(problem.batch, "the batch size"),
+              Narrow(problem.dimension, "D"), problem.size};
+    solver_.Forward(backend_, options, shape_, static_cast<const T*>(unary),
+                    static_cast<const T*>(embeddings), static_cast<T*>(x));
+  }
+
+  void Backward(const void* embeddings, const void* grad_x, void* grad_unary,
+                void* grad_embeddings) override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    solver_.Backward(backend_, shape_, static_cast<const T*>(embeddings),
+                     static_cast<const T*>(grad_x), static_cast<T*>(grad_unary),
+                     static_cast<T*>(grad_embeddings));
+  }
+
+  const std::vector<Summary>& summaries() const override {
+    return solver_.summaries(Pass::kForward);
+  }
+
+ private:
+  Backend backend_;
+  Shape shape_;
+  DenseSolver<Backend> solver_;
+  std::mutex mutex_;
+};
+
+}  // namespace densegcrf
+
+#endif  // DENSEGCRF_SOLUTION_HPP_

@@ -1,0 +1,149 @@
+"""The generated nets, and their first weights."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from scipy.ndimage import map_coordinates
+
+from densegcrf.data import scenes
+from densegcrf.errors import InputError
+from densegcrf.nets import prototxts, weights
+from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.runtime.pycaffe import quiet_caffe
+from densegcrf.tasks import TASKS
+from densegcrf.training import driver, prepare
+from densegcrf.workflows.segmenter import Scores, Segmenter
+from reference import error
+
+caffe = quiet_caffe()
+
+
+def timm_resnet18(random):
+    """Seeded tensors under the names and shapes that timm gives ResNet-18's."""
+    convolutions = {("conv1", "bn1"): (64, 3, 7, 7)}
+    for stage, (before, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+        for block, number in np.ndindex(2, 2):
+            at = f"layer{stage}.{block}."
+            shape = (width, width if block or number else before, 3, 3)
+            convolutions[f"{at}conv{number + 1}", f"{at}bn{number + 1}"] = shape
+        if stage > 1:
+            at = f"layer{stage}.0.downsample."
+            convolutions[f"{at}0", f"{at}1"] = (width, before, 1, 1)
+    tensors = {"fc.weight": np.zeros((1000, 512))}
+    for (convolution, norm), shape in convolutions.items():
+        tensors[f"{convolution}.weight"] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        for name in ("weight", "running_var"):
+            tensors[f"{norm}.{name}"] = random.uniform(0.5, 1.5, shape[0])
+        for name in ("bias", "running_mean"):
+            tensors[f"{norm}.{name}"] = random.normal(0, 0.1, shape[0])
+    return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+
+
+def windows(x, size, stride, dilation):
+    pad = size // 2 * dilation
+    padded = np.pad(x, ((0, 0), (pad, pad), (pad, pad)))
+    view = np.lib.stride_tricks.sliding_window_view(padded, (2 * pad + 1,) * 2, (1, 2))
+    return view[:, ::stride, ::stride, ::dilation, ::dilation]
+
+
+def numpy_resnet18(tensors, x):
+    """The output of each block, at stride 8."""
+
+    def unit(x, convolution, norm, stride=1, dilation=1):
+        kernel = tensors[f"{convolution}.weight"]
+        x = np.tensordot(
+            kernel, windows(x, kernel.shape[-1], stride, dilation), ([1, 2, 3], [0, 3, 4])
+        )
+        mean, variance, scale, bias = (
+            tensors[f"{norm}.{name}"][:, None, None]
+            for name in ("running_mean", "running_var", "weight", "bias")
+        )
+        return (x - mean) / np.sqrt(variance + 1e-5) * scale + bias
+
+    x = windows(unit(x, "conv1", "bn1", 2).clip(0), 3, 2, 1).max((3, 4))
+    outputs = {}
+    for stage, block in np.ndindex(4, 2):
+        at, dilation = f"layer{stage + 1}.{block}.", (1, 1, 2, 4)[stage]
+        stride = 2 if (stage, block) == (1, 0) else 1
+        branch = unit(x, at + "conv1", at + "bn1", stride, dilation).clip(0)
+        if stage and not block:
+            x = unit(x, at + "downsample.0", at + "downsample.1", stride)
+        x = outputs[at] = (x + unit(branch, at + "conv2", at + "bn2", 1, dilation)).clip(0)
+    return outputs
+
+
+@pytest.fixture(scope="module")
+def tensors():
+    return timm_resnet18(np.random.default_rng(0))
+
+
+@pytest.fixture
+def source(tmp_path):
+    return scenes.write_set(tmp_path / "scenes", "train", 4, seed=0)
+
+
+def test_both_streams_compute_timms_features(make_net, tensors, tmp_path):
+    save_file(tensors, str(tmp_path / "model.safetensors"))
+    net = make_net(prototxts.deploy_net(TASKS["voc"], Recipe(crop=73, dimension=3)))
+    weights.load_timm(
+        net, BACKBONES["resnet18"], weights.read_timm(str(tmp_path / "model.safetensors"))
+    )
+    data = np.random.default_rng(1).standard_normal((1, 3, 73, 73))
+    assert net.forward(data=data)["scores"].shape == (1, 21, 10, 10)
+    expected = numpy_resnet18(tensors, data[0])
+    assert error(net.blobs["res5b"].data[0], expected["layer4.1."]) < 1e-4
+    assert error(net.blobs["res4a_pw"].data[0], expected["layer3.0."]) < 1e-4
+    assert "res4b_pw" not in net.blobs
+
+
+@pytest.mark.parametrize(
+    ("key", "shape"),
+    [
+        ("layer4.1.bn2.running_var", None),
+        ("conv1.weight", (64, 1, 7, 7)),
+        ("layer1.2.conv1.weight", (64, 64, 3, 3)),
+    ],
+)
+def test_weights_of_another_net_are_refused(make_net, tensors, key, shape):
+    net = make_net(prototxts.deploy_net(TASKS["parts"], Recipe(crop=17)))
+    changed = {name: tensor for name, tensor in tensors.items() if name != key}
+    if shape:
+        changed[key] = np.zeros(shape, np.float32)
+    with pytest.raises(InputError, match=key):
+        weights.load_timm(net, BACKBONES["resnet18"], changed)
+
+
+@pytest.mark.parametrize("lam", [0.01, 30])
+def test_the_embeddings_start_weak_but_not_at_zero(source, tmp_path, lam):
+    recipe = Recipe(backbone="tiny", crop=81, dimension=8, lam=lam)
+    run = prepare.generate(scenes.TASK, recipe, source, tmp_path / "run")
+    net = caffe.Net(str(run.deploy_net), caffe.TEST, weights=str(run.initial_weights))
+    net.forward(data=run.settings().samples(2)[100][0][None])
+    stiffness = np.linalg.norm(net.blobs["embeddings_pw"].data.reshape(8, -1), 2) ** 2 / lam
+    assert 0.01 < stiffness < 0.5
+
+
+def test_each_phase_changes_only_its_own_convolutions(source, tmp_path):
+    recipe = Recipe(backbone="tiny", crop=33, iterations=(3, 3))
+    run = prepare.generate(scenes.TASK, recipe, source, tmp_path / "run")
+    driver.train(run)
+    net = caffe.Net(str(run.deploy_net), caffe.TEST)
+    states = []
+    for path in (run.initial_weights, run.weights(1), run.weights(2)):
+        net.copy_from(str(path))
+        states.append(
+            {name: [b.data.tobytes() for b in blobs] for name, blobs in net.params.items()}
+        )
+    convolutions = {name for name in net.params if net.layer_dict[name].type == "Convolution"}
+    pairwise = {name for name in convolutions if name.endswith("_pw")}
+    for before, after, expected in zip(states, states[1:], (convolutions - pairwise, pairwise)):
+        assert {name for name in before if before[name] != after[name]} == expected
+    with pytest.raises(InputError, match="megapixels"):
+        Segmenter(run.folder)(np.broadcast_to(np.uint8(0), (60000, 60000, 3)))
+
+
+def test_scores_are_interpolated_with_aligned_corners():
+    scores = np.random.default_rng(0).standard_normal((5, 4, 6)).astype(np.float32)
+    points = np.mgrid[:25, :35] / 8
+    expected = np.argmax([map_coordinates(plane, points, order=1) for plane in scores], 0)
+    np.testing.assert_array_equal(Scores(-scores, scores, (25, 35)).labels(), expected)
