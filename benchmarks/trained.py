@@ -14,6 +14,5 @@ if __name__ == "__main__":
     run, image, folder = map(Path, sys.argv[1:])
     segmenter = Segmenter(run)
     unary = segmenter(read_image(image)).unary[None]
-    recipe = segmenter.settings.recipe
-    scale = np.float32(recipe.grid / np.sqrt(unary[0, 0].size * recipe.lam))
+    scale = np.float32(segmenter.settings.recipe.lam**-0.5)  # The benchmark takes lambda as 1.
     cases.save(folder, unary, segmenter.net.blobs[EMBEDDINGS].data * scale)

@@ -58,8 +58,8 @@ class Recipe:
     lam: float = 1.0
     crop: int = 161
     batch: int = 4
-    iterations: tuple[int, int] = (1500, 1000)
-    rates: tuple[float, float] = (1e-3, 2.5e-4)
+    iterations: tuple[int, int] = (900, 600)
+    rates: tuple[float, float] = (1e-3, 1e-3)
     scales: tuple[float, ...] = (0.5, 0.75, 1.0, 1.25, 1.5)
     seed: int = 0
 
@@ -79,11 +79,6 @@ class Recipe:
         ):
             if not valid:
                 raise InputError(f"{name} must be {expected}, not {getattr(self, name)}.")
-
-    @property
-    def grid(self) -> int:
-        """The side of a crop's score map."""
-        return self.crop // STRIDE + 1
 
 
 def _positive(*values: float) -> bool:

@@ -34,7 +34,7 @@ BRIGHT_PALETTE = (PALETTE * 1.7).clip(0, 255).astype(np.uint8)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | str) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             yield image
@@ -44,7 +44,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"can't read {path} as an image: {error}. Replace the file.") from None
 
 
-def read_image(path: Path) -> NDArray[np.uint8]:
+def read_image(path: Path | str) -> NDArray[np.uint8]:
     """H x W x 3 in RGB, turned as its EXIF tag says."""
     with _opened(path) as stored:
         image = ImageOps.exif_transpose(stored)

@@ -50,6 +50,9 @@ def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str) -> s
         power=0.9,
         momentum=0.9,
         weight_decay=5e-4,
+        # Caffe clips the batch's summed gradient. Without this, the first steps of a small batch
+        # ruin the ImageNet features.
+        clip_gradients=5 * recipe.batch,
         display=20,
         average_loss=20,
         snapshot=min(iterations, 200),

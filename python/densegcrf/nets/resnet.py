@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 from densegcrf.recipes import Backbone
 from densegcrf.runtime.pycaffe import quiet_caffe
@@ -17,6 +17,13 @@ _STAGES = ((1, 1), (2, 1), (1, 2), (1, 4))
 _FIXED = {"lr_mult": 0, "decay_mult": 0}
 
 
+class Geometry(NamedTuple):
+    width: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+
+
 @dataclass(frozen=True)
 class Unit:
     """A convolution with its BatchNorm and Scale: their Caffe names, and timm's for them."""
@@ -24,10 +31,7 @@ class Unit:
     names: tuple[str, str, str]
     timm_convolution: str
     timm_norm: str
-    width: int
-    kernel: int
-    stride: int = 1
-    dilation: int = 1
+    geometry: Geometry
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,9 @@ class Block:
 
 
 def stem(backbone: Backbone) -> Unit:
-    return Unit(("conv1", "bn_conv1", "scale_conv1"), "conv1", "bn1", backbone.widths[0], 7, 2)
+    return Unit(
+        ("conv1", "bn_conv1", "scale_conv1"), "conv1", "bn1", Geometry(backbone.widths[0], 7, 2)
+    )
 
 
 def blocks(backbone: Backbone) -> Iterator[Block]:
@@ -55,7 +61,7 @@ def _block(width: int, stage: int, index: int) -> Block:
     def unit(branch: str, convolution: str, norm: str, *geometry: int) -> Unit:
         name, timm = f"{tag}_branch{branch}", f"layer{stage + 1}.{index}."
         names = (f"res{name}", f"bn{name}", f"scale{name}")
-        return Unit(names, timm + convolution, timm + norm, width, *geometry)
+        return Unit(names, timm + convolution, timm + norm, Geometry(width, *geometry))
 
     return Block(
         f"res{tag}",
@@ -100,15 +106,13 @@ class Stream:
                 break
         return top
 
-    def head(
-        self, name: str, bottom: Top, width: int, kernel: int, dilation: int = 1, stride: int = 1
-    ) -> Top:
-        """A new convolution, which learns ten times as fast as the backbone."""
+    def head(self, name: str, bottom: Top, geometry: Geometry, rate: int) -> Top:
+        """A new convolution, which learns `rate` times as fast as the backbone."""
         return self._convolution(
             name,
             bottom,
-            (width, kernel, stride, dilation),
-            param=self._learning({"lr_mult": 10}, {"lr_mult": 20, "decay_mult": 0}),
+            geometry,
+            param=self._learning({"lr_mult": rate}, {"lr_mult": 2 * rate, "decay_mult": 0}),
             weight_filler={"type": "gaussian", "std": 0.01},
         )
 
@@ -125,7 +129,7 @@ class Stream:
         top = self._convolution(
             convolution,
             bottom,
-            (unit.width, unit.kernel, unit.stride, unit.dilation),
+            unit.geometry,
             param=self._learning({"lr_mult": 1}),
             weight_filler={"type": "msra"},
             bias_term=False,
@@ -135,9 +139,7 @@ class Stream:
         )
         return self.add(scale, layers.Scale(top, in_place=True, bias_term=True, param=[_FIXED] * 2))
 
-    def _convolution(
-        self, name: str, bottom: Top, geometry: tuple[int, int, int, int], **options: Any
-    ) -> Top:
+    def _convolution(self, name: str, bottom: Top, geometry: Geometry, **options: Any) -> Top:
         width, kernel, stride, dilation = geometry
         return self.add(
             name,
