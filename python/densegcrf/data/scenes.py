@@ -33,8 +33,8 @@ def draw(random: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.uin
     image = np.full((SIZE, SIZE, 3), random.uniform(25, 70, 3))
     labels = np.zeros((SIZE, SIZE), np.uint8)
     cells = random.permutation(_GRID**2)[: 2 * _SHAPES_PER_KIND].reshape(2, -1)
-    for is_disc, kind in zip((True, False), cells):
-        label = random.integers(1, len(TASK.classes))
+    classes = 1 + random.permutation(len(TASK.classes) - 1)
+    for is_disc, kind, label in zip((True, False), cells, classes):
         for number, cell in enumerate(kind):
             centre = (np.array(divmod(cell, _GRID)) + 0.5) * SIZE / _GRID + random.uniform(-4, 4, 2)
             dy, dx, radius = y - centre[0], x - centre[1], random.uniform(18, 22)

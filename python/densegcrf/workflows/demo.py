@@ -19,8 +19,8 @@ RECIPE = Recipe(
     dimension=16,
     crop=scenes.SIZE,
     batch=2,
-    iterations=(300, 1000),
-    rates=(2e-3, 2e-3),
+    iterations=(400, 1600),
+    rates=(5e-3, 3e-3),
     scales=(1.0,),
 )
 PICTURE = "demo.png"
