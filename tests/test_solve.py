@@ -71,6 +71,14 @@ def test_cg_is_accurate_in_float32(shape, kind, log_stiffness):
     assert max(errors(inputs, reference.spectral(*inputs), solver="cg")) <= 1e-4
 
 
+@pytest.mark.parametrize("solver", ["direct", "cg"])
+def test_unary_scores_that_barely_meet_the_embeddings(solver):
+    """A x is then tiny, but the gradient is made from it."""
+    unary, embeddings, grad_x = problem((1, 131, 5, 27, 18), 1e2, "constant")
+    inputs = unary - 0.999 * unary.mean(), embeddings, grad_x - 0.999 * grad_x.mean()
+    assert max(errors(inputs, reference.spectral(*inputs), solver=solver)) <= 1e-4
+
+
 @pytest.mark.parametrize("kind", reference.KINDS)
 @pytest.mark.parametrize("stiffness", [1e2, 1e4, 1e5, 1e6, 1e8])
 @pytest.mark.parametrize("dimension", [19, 67])

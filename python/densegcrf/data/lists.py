@@ -56,7 +56,9 @@ def read_list(path: Path) -> list[Pair]:
                 f"{path}, line {number}: expected an image's path and then its labels' path, but "
                 f"found {line[:200]!r}. Correct the line, or start it with # to skip it."
             )
-        pairs.append(Pair(*(folder / field.replace("\\", "/") for field in fields)))
+        # File names are taken to be UTF-8 too, whatever the locale.
+        names = (os.fsdecode(field.replace("\\", "/").encode()) for field in fields)
+        pairs.append(Pair(*(folder / name for name in names)))
     if not pairs:
         raise InputError(f"{path} lists no images. Write one `image label` pair per line.")
     return pairs

@@ -57,7 +57,7 @@ class Settings:
             stored = json.loads(path.read_text(encoding="utf-8-sig"), object_hook=_with_tuples)
             version = stored.pop("format")
             if version != FORMAT:
-                raise ValueError(f"its format is {version}, and this densegcrf reads {FORMAT}")
+                raise ValueError(f"its format is {version!r}, and this densegcrf reads {FORMAT}")
             task, recipe = Task(**stored.pop("task")), Recipe(**stored.pop("recipe"))
             return cls(task, recipe, **stored)
         except (ValueError, TypeError, KeyError, AttributeError) as error:

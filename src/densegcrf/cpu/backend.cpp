@@ -265,7 +265,7 @@ void CpuBackend<T>::Factorize(Matrix<T> a, double lambda,
 template <typename T>
 double CpuBackend<T>::RoughError(int dimension, double stiffness) const {
   const double sums = std::numeric_limits<float>::epsilon() * stiffness;
-  if (!UsesInt16(dimension)) return sums;
+  if (!UsesInt16(dimension)) return 4 * sums;
   const double entries = kChunk / ActiveKernels().float_lanes;
   return sums + 2 * std::sqrt(entries / 12 * stiffness) / 32000;
 }
