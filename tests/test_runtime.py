@@ -65,6 +65,12 @@ def test_a_missing_compiler_is_named_before_any_download(tmp_path, variables):
 
 
 @needs_caffe
+def test_a_cache_that_would_break_the_environment_is_refused(tmp_path):
+    variables = environment(DENSEGCRF_CACHE=str(tmp_path / "o'brien"))
+    assert "Set DENSEGCRF_CACHE" in refusal("setup", env=variables)
+
+
+@needs_caffe
 def test_caffes_python_has_the_plugin_and_only_our_package():
     script = (
         "import caffe, densegcrf, numpy, sys;"

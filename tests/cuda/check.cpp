@@ -145,13 +145,19 @@ void Compare(int method, int batch, int d, int n, double stiffness) {
   const double errors[] = {test.x.ErrorFrom(x), test.db.ErrorFrom(db),
                            test.da.ErrorFrom(da)};
   const double bound = sizeof(T) == 4 ? 1e-5 : 1e-9;
+  // Refinement would mend a slightly wrong factor, but only with more steps.
+  std::vector<double> report(2 * batch);
+  densegcrf_report(test.solution, report.data());
+  const bool precise = sizeof(T) == 8 || stiffness >= 1e8;
+  const bool quick = method == kCg || report[0] <= (precise ? 1 : 4);
   char line[200];
-  std::snprintf(
-      line, sizeof line,
-      "%s float%zu n=%d D=%d N=%d stiffness~%.0e: x %.1e, dB %.1e, dA %.1e",
-      method == kCg ? "CG" : "direct", 8 * sizeof(T), batch, d, n, stiffness,
-      errors[0], errors[1], errors[2]);
-  Report(errors[0] <= bound && errors[1] <= bound && errors[2] <= 10 * bound,
+  std::snprintf(line, sizeof line,
+                "%s float%zu n=%d D=%d N=%d stiffness~%.0e: %.0f steps, x "
+                "%.1e, dB %.1e, dA %.1e",
+                method == kCg ? "CG" : "direct", 8 * sizeof(T), batch, d, n,
+                stiffness, report[0], errors[0], errors[1], errors[2]);
+  Report(quick && errors[0] <= bound && errors[1] <= bound &&
+             errors[2] <= 10 * bound,
          line);
 }
 
@@ -185,7 +191,7 @@ int main(int count, char** arguments) try {
     Compare<float>(method, 3, 7, 105, 1e2);
     Compare<float>(method, 2, 70, 18, 1e3);
     Compare<float>(method, 1, 37, 5003, 1e4);
-    Compare<double>(method, 2, 33, 777, 1e2);
+    Compare<double>(method, 2, 33, 779, 1e2);
     CheckErrors(method);
   }
   Compare<float>(kDirect, 1, 260, 700, 1e4);

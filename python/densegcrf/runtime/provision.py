@@ -57,7 +57,15 @@ def why_unavailable() -> str | None:
 
 def prefix() -> Path:
     """Where Caffe's environment is, or will be."""
-    return cache.entry("caffe", (spec.encode() for spec in (_CAFFE, *_LIBRARIES, *_PROTOBUF)))
+    folder = cache.entry("caffe", (spec.encode() for spec in (_CAFFE, *_LIBRARIES, *_PROTOBUF)))
+    # Conda packages paste this path into their scripts unquoted, and search paths can't hold it.
+    unsafe = sorted(set(str(folder)) & set("'\"`$\\:;,\n"))
+    if unsafe:
+        raise SetupError(
+            f"Caffe can't be installed in {folder.parent}, because that path holds {unsafe[0]!r}. "
+            "Set DENSEGCRF_CACHE to another folder."
+        )
+    return folder
 
 
 def install(folder: Path) -> None:
