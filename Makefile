@@ -68,6 +68,8 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 $(CORE): pyproject.toml setup.py CMakeLists.txt $(wildcard cmake/*) $(filter include/densegcrf/% src/densegcrf/%,$(NATIVE)) | $(BIN)/python
+	@command -v $(firstword $(CXX)) >/dev/null || command -v c++ >/dev/null || \
+	  { echo "No C++ compiler was found. Install g++, or set CXX."; exit 1; }
 	@echo "Installing densegcrf in .venv, and building its core"
 	@$(BIN)/python $(PIP_INSTALL) --editable .
 	@touch $@

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 caffe = quiet_caffe()
 # Stock layers' scratch buffers (im2col, and BatchNorm's and Scale's copies) make a forward pass
 # take up to this many times the memory of its blobs.
-_MEMORY_PER_BLOB_BYTE = 7
+_MEMORY_PER_BLOB_BYTE = 6
 
 
 class Scores(NamedTuple):
