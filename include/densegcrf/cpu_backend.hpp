@@ -63,7 +63,8 @@ class CpuBackend {
   void Gemv(Matrix<T> a, bool transpose, T alpha, const T* x, T beta,
             T* y) const;
 
-  // av = A v, in double. V is T or double.
+  // av = A v, at least as precisely as V, which is T or double. Only
+  // fingerprints taken with the same V can be compared.
   template <typename V>
   void Project(Matrix<T> a, const V* v, double* av,
                Statistics* statistics) const;
@@ -73,6 +74,11 @@ class CpuBackend {
   template <typename V>
   void Expand(Matrix<T> a, double lambda, const T* b, const double* z, V* x,
               double* residual, Statistics* statistics) const;
+
+  // x -= A' step / lambda, for a step of this norm. The change is small, so it
+  // may be summed in T.
+  void Amend(Matrix<T> a, double lambda, const double* step, double norm,
+             T* x) const;
 
   // Factorises M = AA' + lambda I, and does Project(a, b, ab) on the way.
   static Index FactorSize(int dimension);
@@ -84,7 +90,7 @@ class CpuBackend {
   // |A|_F^2 / lambda. Each step of refinement shrinks the error by this factor.
   double RoughError(int dimension, double stiffness) const;
 
-  // z += M^-1 residual. The residual is overwritten.
+  // z += M^-1 residual. That step takes the residual's place.
   void Correct(int dimension, const double* factor, double* residual, double* z,
                Statistics* statistics) const;
 

@@ -55,6 +55,8 @@ class CudaBackend {
   template <typename V>
   void Expand(Matrix<T> a, double lambda, const T* b, const double* z, V* x,
               double* residual, Statistics* statistics) const;
+  void Amend(Matrix<T> a, double lambda, const double* step, double norm,
+             T* x) const;
   static Index FactorSize(int dimension) {
     return Index{dimension} * dimension;
   }

@@ -56,8 +56,11 @@ class DenseDirect {
  private:
   static constexpr bool kFloat = std::is_same<T, float>::value;
   static constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-  // Refinement aims at this relative error in x, and ten times it in z ...
+  // Refinement aims at these relative errors in x, in dB, and in z and w, whose
+  // estimate is the most pessimistic ...
   static constexpr double kTarget = kFloat ? 2e-6 : 1e-12;
+  static constexpr double kTargetForGradient = 4 * kTarget;
+  static constexpr double kTargetForZ = 25 * kTarget;
   // ... and settles for this once double precision can do no better.
   static constexpr double kAcceptable = 1e-5;
   static constexpr int kMaxSteps = 8;
@@ -88,6 +91,7 @@ class DenseDirect {
                         Image* image) {
     const int dimension = system.a.rows;
     const bool precise = image->precision == GramPrecision::kPrecise;
+    const double target = pass == Pass::kForward ? kTarget : kTargetForGradient;
     const auto correct = [&] {
       backend.Correct(dimension, image->factor, image->residual, system.z,
                       image->statistics);
@@ -119,13 +123,26 @@ class DenseDirect {
       const double z_norm = std::sqrt(now.z_squared);
       const double rounding = kEpsilon * (std::sqrt(now.input_squared) +
                                           std::sqrt(now.trace) * z_norm);
-      const double x_error =
-          (std::sqrt(now.step_energy) + rounding) / system.lambda;
-      const double z_error = contraction * std::sqrt(now.step_squared);
-      Summary summary{Status::kConverged, step,
-                      x_error == 0 ? 0 : x_error / x_norm, x_norm, z_norm};
-      if (summary.residual <= kTarget && z_error <= 10 * kTarget * z_norm) {
-        return summary;
+      const auto relative = [&](double error) {
+        return error == 0 ? 0 : error / system.lambda / x_norm;
+      };
+      const double lack = std::sqrt(now.step_energy);
+      const double step_norm = std::sqrt(now.step_squared);
+      Summary summary{Status::kConverged, step, relative(lack + rounding),
+                      x_norm, z_norm};
+      if (contraction * step_norm <= kTargetForZ * z_norm) {
+        if (summary.residual <= target) return summary;
+        // Giving x that step costs far less than another full pass. It leaves
+        // what the factor got wrong, and the rounding of a sum in T.
+        const double slip = std::numeric_limits<T>::epsilon() *
+                            std::sqrt(now.trace) * step_norm;
+        const double amended = relative(contraction * lack + slip + rounding);
+        if (amended <= target) {
+          backend.Amend(system.a, system.lambda, image->residual, step_norm,
+                        system.x);
+          summary.residual = amended;
+          return summary;
+        }
       }
       if (step == kMaxSteps || !(now.step_energy < last_energy / 16)) {
         if (!(precise && summary.residual <= kAcceptable)) {

@@ -14,11 +14,27 @@ namespace {
 // A thread is worth waking for this many entries of A.
 constexpr Index kEntriesPerThread = 16384;
 // From this D on, the faster products pay for rounding to int16.
-constexpr int kMinInt16Dimension = 48;
+constexpr int kMinInt16Dimension = 32;
+// Beyond these sizes, an array is unlikely to stay in the last-level cache:
+// alone, or beside another of its size.
+constexpr Index kCachedBytes = 24 << 20;
+constexpr Index kCachedPairBytes = 12 << 20;
 constexpr Index kDoublesPerLine = 8;
 
 Index DivideUp(Index value, Index divisor) {
   return (value + divisor - 1) / divisor;
+}
+
+// Chunks are of one width, and even in number, so that they share out well. The
+// width depends on N alone, so a fingerprint doesn't depend on the threads.
+Index ChunkWidth(Index columns) {
+  const Index chunks = 2 * DivideUp(columns, 2 * kChunk);
+  return std::max<Index>(256, DivideUp(DivideUp(columns, chunks), 32) * 32);
+}
+
+template <typename T>
+Index Bytes(int rows, Index columns) {
+  return rows * columns * static_cast<Index>(sizeof(T));
 }
 
 int GramStride(int dimension) {
@@ -39,7 +55,8 @@ Index PackedSize(int dimension) {
 int UsefulThreads(const Shape& shape) {
   const Index useful =
       std::min({shape.dimension * shape.size / kEntriesPerThread,
-                DivideUp(shape.size, kChunk), shape.size / shape.dimension});
+                DivideUp(shape.size, ChunkWidth(shape.size)),
+                shape.size / shape.dimension});
   return static_cast<int>(std::clamp<Index>(useful, 1, AvailableThreads()));
 }
 
@@ -116,12 +133,15 @@ void CpuBackend<T>::RunImages(
     const Shape& shape, bool direct,
     const std::function<void(CpuBackend&, int)>& solve) {
   ActiveKernels();  // May throw, which a worker thread must not.
-  // Whole images share out best, since even their factorisations overlap. What
-  // is left of the batch is split by columns.
+  // Whole images share out best, since even their factorisations overlap,
+  // unless they would push each other out of the cache. The rest are split by
+  // columns.
   const int threads = UsefulThreads(shape);
   const int teams = std::min(AvailableThreads(), shape.batch);
   const bool by_image =
       direct && teams > 1 && teams >= threads &&
+      (teams > threads ||
+       Bytes<T>(shape.dimension, shape.size) <= kCachedPairBytes) &&
       shape.batch * shape.size * shape.dimension >= 2 * kEntriesPerThread;
   const int whole = by_image ? shape.batch / teams * teams : 0;
   scratch_per_thread_ = Scratch::Size(shape.dimension, direct);
@@ -141,29 +161,29 @@ void CpuBackend<T>::RunImages(
 }
 
 // Runs kernel(chunk, first column, scratch) over A. Returns the threads' summed
-// statistics, and leaves their summed vectors in `sum`.
+// statistics, and leaves their summed vectors in `sum`, if it is given.
 template <typename T>
 template <typename Kernel>
 Statistics CpuBackend<T>::Sweep(Matrix<T> a, Index gram_size, double* sum,
                                 const Kernel& kernel) const {
-  const Index chunks = DivideUp(a.columns, kChunk);
+  const Index width = ChunkWidth(a.columns);
+  const Index chunks = DivideUp(a.columns, width);
+  const bool distant = Bytes<T>(a.rows, a.columns) > kCachedBytes;
   RunParts(threads_, [&](int thread) {
     const Scratch scratch = ScratchOf(thread, a.rows);
     *scratch.statistics = {};
     std::fill_n(scratch.sum, GramStride(a.rows) + gram_size, 0.0);
-    const Index end =
-        std::min(chunks * (thread + 1) / threads_ * kChunk, a.columns);
-    const auto width = [end](Index column) {
-      return static_cast<int>(std::clamp<Index>(end - column, 0, kChunk));
-    };
-    for (Index column = chunks * thread / threads_ * kChunk; column < end;
-         column += kChunk) {
-      kernel(Chunk<T>{a.data + column, a.columns, a.rows, width(column),
-                      width(column + kChunk), column / kChunk},
+    for (Index number = chunks * thread / threads_;
+         number < chunks * (thread + 1) / threads_; ++number) {
+      const Index column = number * width;
+      const int columns = static_cast<int>(std::min(width, a.columns - column));
+      kernel(Chunk<T>{a.data + column, a.columns, a.rows, columns, number,
+                      distant},
              column, scratch);
     }
   });
   Statistics total = {};
+  if (!sum) return total;
   std::fill_n(sum, a.rows, 0.0);
   for (int thread = 0; thread < threads_; ++thread) {
     const Scratch part = ScratchOf(thread, a.rows);
@@ -225,6 +245,15 @@ void CpuBackend<T>::Expand(Matrix<T> a, double lambda, const T* b,
 }
 
 template <typename T>
+void CpuBackend<T>::Amend(Matrix<T> a, double lambda, const double* step,
+                          double norm, T* x) const {
+  const auto amend = KernelsFor<T>().amend;
+  Sweep(a, 0, nullptr, [&](const Chunk<T>& chunk, Index column, Scratch) {
+    amend(chunk, lambda, step, norm, x + column);
+  });
+}
+
+template <typename T>
 Index CpuBackend<T>::FactorSize(int dimension) {
   return Index{GramStride(dimension)} * GramStride(dimension);
 }
@@ -236,13 +265,12 @@ void CpuBackend<T>::Factorize(Matrix<T> a, double lambda,
                               Statistics* statistics) const {
   const int stride = GramStride(a.rows);
   const Index gram_size = GramSize(a.rows);
-  const auto project = KernelsFor<T>().pass.project;
   const auto add_gram = GramKernelFor<T>(precision, a.rows);
-  *statistics = Sweep(
-      a, gram_size, ab, [&](const Chunk<T>& chunk, Index column, Scratch part) {
-        project(chunk, b + column, part.sum, part.statistics);
-        add_gram(chunk, part.gram + gram_size, part.gram, stride);
-      });
+  *statistics = Sweep(a, gram_size, ab,
+                      [&](const Chunk<T>& chunk, Index column, Scratch part) {
+                        add_gram(chunk, b + column, part.sum, part.statistics,
+                                 part.gram + gram_size, part.gram, stride);
+                      });
   for (int i = 0; i < stride; ++i) {
     double* row = factor + Index{i} * stride;
     const int first = i / kGramAlignment * kGramAlignment;
@@ -260,14 +288,14 @@ void CpuBackend<T>::Factorize(Matrix<T> a, double lambda,
 }
 
 // Sums in float perturb AA' itself. Rounding to int16 perturbs A by Q, where
-// |Q|_F / |A|_F is about sqrt(entries per lane / 12) / 32000, and M moves by
-// twice |Q| / sqrt(lambda) relative to itself.
+// |Q|_F / |A|_F is about sqrt(entries per lane / 12) / kInt16Norm, and M moves
+// by twice |Q| / sqrt(lambda) relative to itself.
 template <typename T>
 double CpuBackend<T>::RoughError(int dimension, double stiffness) const {
   const double sums = std::numeric_limits<float>::epsilon() * stiffness;
-  if (!UsesInt16(dimension)) return 4 * sums;
+  if (!UsesInt16(dimension)) return 8 * sums;
   const double entries = kChunk / ActiveKernels().float_lanes;
-  return sums + 2 * std::sqrt(entries / 12 * stiffness) / 32000;
+  return sums + 2 * std::sqrt(entries / 12 * stiffness) / kInt16Norm;
 }
 
 template <typename T>
@@ -296,7 +324,8 @@ void CpuBackend<T>::RankTwo(int rows, Index columns, double scale,
       rank_two(end - first,
                static_cast<int>(std::min(kBlock, columns - column)), columns,
                scale, w + first, x + column, z + first, y + column,
-               out + first * columns + column);
+               out + first * columns + column,
+               Bytes<T>(rows, columns) > kCachedPairBytes);
     }
   });
 }

@@ -11,12 +11,13 @@ namespace {
 template <typename T>
 constexpr TypedKernels<T> kTyped = {{Project<T, T>, Expand<T, T>},
                                     {Project<T, double>, Expand<T, double>},
-                                    AddGram<RealFormat<double>, T>,
+                                    ProjectAndAddGram<RealFormat<double>, T>,
+                                    Amend<T>,
                                     Dot<T>,
                                     RankTwo<T>};
 
 #ifdef __SSE2__
-constexpr GramKernel<float> kInt16Gram = AddGram<Int16Format, float>;
+constexpr GramKernel<float> kInt16Gram = ProjectAndAddGram<Int16Format, float>;
 #else
 constexpr GramKernel<float> kInt16Gram = nullptr;
 #endif
@@ -26,7 +27,7 @@ constexpr GramKernel<float> kInt16Gram = nullptr;
 const Kernels DENSEGCRF_TABLE = {DENSEGCRF_TABLE_NAME,
                                  kTyped<float>,
                                  kTyped<double>,
-                                 AddGram<RealFormat<float>, float>,
+                                 ProjectAndAddGram<RealFormat<float>, float>,
                                  kInt16Gram,
                                  kLanes<float>,
                                  Cholesky,

@@ -7,9 +7,9 @@
 
 namespace densegcrf {
 
-// A is visited this many columns at a time, so that whatever else is done to
-// those columns finds them in cache.
-constexpr int kChunk = 512;
+// A is visited at most this many columns at a time, so that whatever else is
+// done to those columns finds them in cache.
+constexpr int kChunk = 1024;
 // A packed row of a chunk is one cache line longer than its data, which spreads
 // the rows over the cache's sets.
 constexpr int kPackedRowPadding = 64;
@@ -18,14 +18,17 @@ constexpr int kGramAlignment = 8;
 // A tile may run past the last row by fewer than this many rows.
 constexpr int kMaxTileRows = 8;
 
+// The norm of the int16 entries that are summed in one lane: below sqrt(2^31).
+constexpr int kInt16Norm = 46000;
+
 template <typename T>
 struct Chunk {
   const T* data;
   Index stride;
   int rows;
-  int columns;       // At most kChunk.
-  int next_columns;  // Of the chunk that this thread visits next, or 0.
+  int columns;  // At most kChunk.
   Index number;
+  bool distant;  // A is too large for the caches, so prefetching pays.
 };
 
 // Vectors of length N point at the chunk's first column, and sums are added to.
@@ -37,10 +40,12 @@ struct PassKernels {
                  V* x, double* ax, Statistics* statistics);
 };
 
-// Adds the chunk's AA' to the upper triangle of gram, and junk below it.
-// `packed` has room for stride + kMaxTileRows padded rows of kChunk doubles.
+// Projects v, and adds the chunk's AA' to the upper triangle of gram, and junk
+// below it. `packed` has room for stride + kMaxTileRows padded rows of kChunk
+// doubles.
 template <typename T>
-using GramKernel = void (*)(const Chunk<T>& a, void* packed, double* gram,
+using GramKernel = void (*)(const Chunk<T>& a, const T* v, double* av,
+                            Statistics* statistics, void* packed, double* gram,
                             int stride);
 
 template <typename T>
@@ -48,10 +53,12 @@ struct TypedKernels {
   PassKernels<T, T> pass;
   PassKernels<T, double> pass_in_double;
   GramKernel<T> precise_gram;
+  void (*amend)(const Chunk<T>& a, double lambda, const double* step,
+                double norm, T* x);
   double (*dot)(Index count, const T* x, const T* y);
   void (*rank_two)(int rows, int columns, Index stride, double scale,
                    const double* w, const T* x, const double* z, const T* y,
-                   T* out);
+                   T* out, bool distant);
 };
 
 struct Kernels {

@@ -53,28 +53,67 @@ DENSEGCRF_INLINE void Store(Vector<T, kCount> value, T* to) {
   *reinterpret_cast<typename VectorOf<T, kCount>::Unaligned*>(to) = value;
 }
 
-DENSEGCRF_INLINE Vector<double> LoadAsDouble(const double* from) {
-  return Load(from);
+// Loads one vector of V, which is T or wider. GCC 12 splits a generic
+// conversion in two, hence the intrinsics.
+template <typename V, typename T>
+DENSEGCRF_INLINE Vector<V> LoadAs(const T* from) {
+  if constexpr (std::is_same<V, T>::value) {
+    return Load(from);
+  } else {
+#if defined(__AVX512F__)
+    return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif defined(__AVX2__)
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+    return __builtin_convertvector((Load<T, kLanes<V>>(from)), Vector<V>);
+#endif
+  }
 }
 
-// GCC 12 splits a generic conversion in two, hence the intrinsics.
-DENSEGCRF_INLINE Vector<double> LoadAsDouble(const float* from) {
+constexpr int kLineBytes = 64;
+
+// Fetches from[offset] into the second-level cache. It need not exist.
+template <typename T>
+DENSEGCRF_INLINE void Prefetch(const T* from, std::int64_t offset) {
+  const std::uintptr_t address =
+      reinterpret_cast<std::uintptr_t>(from) + offset * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+// Stores an aligned vector past the caches. Other threads may not see it until
+// after FinishStreaming().
+template <typename T>
+DENSEGCRF_INLINE void Stream(Vector<T> value, T* to) {
 #if defined(__AVX512F__)
-  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+  _mm512_stream_ps(reinterpret_cast<float*>(to), __m512(value));
 #elif defined(__AVX2__)
-  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+  _mm256_stream_ps(reinterpret_cast<float*>(to), __m256(value));
 #else
-  return __builtin_convertvector((Load<float, kLanes<double>>(from)),
-                                 Vector<double>);
+  Store(value, to);
 #endif
+}
+
+DENSEGCRF_INLINE void FinishStreaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
+// Stops the compiler from loading a value again for each of its uses.
+template <typename V>
+DENSEGCRF_INLINE V InRegister(V value) {
+#ifdef __SSE2__
+  asm("" : "+v"(value));
+#endif
+  return value;
 }
 
 #ifdef __SSE2__
 // Each 32-bit lane of a and b holds two int16s. Adds both products to sum.
-DENSEGCRF_INLINE Vector<std::int32_t> AddPairProducts(Vector<std::int32_t> sum,
-                                                      Vector<std::int32_t> a,
-                                                      Vector<std::int32_t> b) {
-  using Pairs = Vector<std::int32_t>;
+DENSEGCRF_INLINE Vector<std::uint32_t> AddPairProducts(
+    Vector<std::uint32_t> sum, Vector<std::uint32_t> a,
+    Vector<std::uint32_t> b) {
+  using Pairs = Vector<std::uint32_t>;
 #if defined(__AVX512F__)
   return Pairs(_mm512_dpwssd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
 #elif defined(__AVX2__)

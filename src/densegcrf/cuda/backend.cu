@@ -90,10 +90,18 @@ void CudaBackend<T>::Expand(Matrix<T> a, double lambda, const T* b,
                             const double* z, V* x, double* residual,
                             Statistics* statistics) const {
   double* wide = wide_x_.data();
-  ForEach(a.columns, ExpandColumn<T, V>{a, 1 / lambda, b, z, wide, x});
+  ForEach(a.columns,
+          ExpandColumn<T, V>{a, 1 / lambda, b, 1 / lambda, z, wide, x});
   Dot(a.columns, wide, wide, &statistics->x_squared);
   MultiplyRows<false>(a, wide, residual, nullptr);
   ForEach(a.rows, ScaledDifference{lambda, z, residual});
+}
+
+template <typename T>
+void CudaBackend<T>::Amend(Matrix<T> a, double lambda, const double* step,
+                           double, T* x) const {
+  ForEach(a.columns,
+          ExpandColumn<T, T>{a, 1, x, 1 / lambda, step, wide_x_.data(), x});
 }
 
 // One product with so small a result would leave most of a GPU idle. So the

@@ -106,22 +106,23 @@ __global__ void GatherRowsKernel(int rows, int parts, const double* partials,
   }
 }
 
-// x = (b - A'z) / lambda, in double and in V.
+// x = b_scale b - z_scale A'z, in double and in V.
 template <typename T, typename V>
 struct ExpandColumn {
   Matrix<T> a;
-  double scale;
+  double b_scale;
   const T* b;
+  double z_scale;
   const double* z;
   double* wide;
   V* x;
   __device__ void operator()(Index j) const {
-    double sum = b[j];
+    double sum = 0;
     for (int row = 0; row < a.rows; ++row) {
-      sum -= z[row] * a.data[row * a.columns + j];
+      sum += z[row] * a.data[row * a.columns + j];
     }
-    wide[j] = sum * scale;
-    x[j] = static_cast<V>(sum * scale);
+    wide[j] = b_scale * b[j] - z_scale * sum;
+    x[j] = static_cast<V>(wide[j]);
   }
 };
 
