@@ -51,6 +51,12 @@ def run_case(case: cases.Case, folder: Path, rate: float) -> dict[str, Any]:
     row = {"case": str(case), "stiffness": case.stiffness, "limit": limit(folder, rate)}
     time.sleep(0.2)
     row["results"] = {name: measure.in_subprocess(name, folder) for name in names}
+    # A shared machine's speed drifts, so all who are in the running get a second turn.
+    best = report.fastest_peer(row)["both"]
+    for name, first in row["results"].items():
+        if first and first["both"] < 2 * best:
+            second = measure.in_subprocess(name, folder) or first
+            first.update({key: min(first[key], second[key]) for key in report.PASSES})
     print(report.details(row), flush=True)
     return row
 

@@ -18,14 +18,14 @@ import numpy as np
 import cases
 import contenders
 
-SECONDS = 0.7
+SECONDS = 0.4
 
 
 def lower_quartile(function: Callable[[], Any]) -> float:
-    """Of calls repeated for SECONDS, and at least five times unless that takes 3 s."""
+    """Of calls repeated for SECONDS, and at least five times unless that takes 1.5 s."""
     times: list[float] = []
     total = 0.0
-    while total < SECONDS or (len(times) < 5 and total < 3):
+    while total < SECONDS or (len(times) < 5 and total < 1.5):
         started = time.perf_counter()
         function()
         times.append(time.perf_counter() - started)

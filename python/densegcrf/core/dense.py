@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -112,4 +113,6 @@ def _prepared(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _address(array: NDArray[Any]) -> int:
+    if array.flags.writeable and array.size:  # A third of the time, which small solves notice.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data

@@ -66,10 +66,16 @@ void ProjectAndAddGram(const Chunk<T>& a, const T* v, double* av,
       (a.columns + Format::kStepColumns - 1) / Format::kStepColumns;
   Word* packed = static_cast<Word*>(scratch);
   double units[kMaxDirectDimension + kMaxTileRows];
-  ProjectAndVisit(a, v, av, statistics, [&](int row) {
+  const auto pack = [&](int row) {
     units[row] = Format::Pack(a.data + row * a.stride, a.columns, steps,
                               packed + row * kStride);
-  });
+  };
+  ProjectAndVisit(
+      a, v, av, statistics,
+      [](const void* context, int row) {
+        (*static_cast<const decltype(pack)*>(context))(row);
+      },
+      &pack);
   for (int row = a.rows; row < a.rows + kLarger(Format::kTileRows, 4) - 1;
        ++row) {
     units[row] = 0;

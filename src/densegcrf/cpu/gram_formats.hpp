@@ -44,8 +44,7 @@ struct Int16Format {
   static constexpr int kStepColumns = 2 * kLanes<Word>;
   static constexpr int kTileRows = kRegisters == 32 ? 6 : 2;
 
-  __attribute__((noinline)) static double Pack(const float* row, int columns,
-                                               int steps, Word* out) {
+  static double Pack(const float* row, int columns, int steps, Word* out) {
     const int whole = columns / kStepColumns;
     alignas(64) float last[kStepColumns];
     if (whole < steps) {

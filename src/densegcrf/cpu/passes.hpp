@@ -134,12 +134,13 @@ DENSEGCRF_INLINE void SubtractRows(const Chunk<T>& a, double scale,
   });
 }
 
-// Calls visit(row) after each row, while that is still in the first-level
-// cache.
-template <typename T, typename V, typename Visit>
-DENSEGCRF_INLINE void ProjectAndVisit(const Chunk<T>& a, const V* v, double* av,
-                                      Statistics* statistics,
-                                      const Visit& visit) {
+// If there is a `visit`, it is called after each row, while that is still in
+// the first-level cache. A fingerprint must round in the same way for every
+// caller, so there is only one compiled copy of this.
+template <typename T, typename V>
+DENSEGCRF_ONE_COPY void ProjectAndVisit(
+    const Chunk<T>& a, const V* v, double* av, Statistics* statistics,
+    void (*visit)(const void* context, int row), const void* context) {
   const double squared = Dot(a.columns, v, v);
   statistics->input_squared += squared;
   // In float, a v of norm 1 keeps the products from overflowing or vanishing.
@@ -158,7 +159,7 @@ DENSEGCRF_INLINE void ProjectAndVisit(const Chunk<T>& a, const V* v, double* av,
                     } else {
                       sum += product * probe[row % kChunk];
                       magnitude += __builtin_fabs(product);
-                      visit(row);
+                      if (visit) visit(context, row);
                     }
                   });
   statistics->fingerprint.sum += sum * probe[a.number % (kChunk - 3)];
@@ -168,7 +169,7 @@ DENSEGCRF_INLINE void ProjectAndVisit(const Chunk<T>& a, const V* v, double* av,
 template <typename T, typename V>
 void Project(const Chunk<T>& a, const V* v, double* av,
              Statistics* statistics) {
-  ProjectAndVisit(a, v, av, statistics, [](int) {});
+  ProjectAndVisit(a, v, av, statistics, nullptr, nullptr);
 }
 
 template <typename T, typename V>

@@ -15,6 +15,11 @@
 #include <utility>
 
 #define DENSEGCRF_INLINE inline __attribute__((always_inline))
+#ifdef __clang__
+#define DENSEGCRF_ONE_COPY __attribute__((noinline))
+#else
+#define DENSEGCRF_ONE_COPY __attribute__((noipa))
+#endif
 #define DENSEGCRF_UNROLL _Pragma("GCC unroll 16")
 
 namespace densegcrf {
