@@ -40,7 +40,7 @@ FIXED = [
     Case(1, 128, 21, 129, 257),
     Case(1, 256, 21, 41, 41),
     Case(1, 512, 21, 41, 41),
-    Case(10, 512, 21, 65, 65, note="1.8 GB"),
+    Case(10, 128, 21, 129, 129, note="1.8 GB"),
 ]
 STIFF = [Case(1, 128, 21, 41, 41, 10.0**power, f"stiffness 1e{power}") for power in (6, 8)]
 

@@ -46,7 +46,9 @@ def measure(name: str, folder: Path) -> dict[str, float]:
     forward, both = contenders.ALL[name](*arrays)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _memory("VmRSS")
+    started = time.perf_counter()
     results = both()
+    first = time.perf_counter() - started
     peak = _memory("VmHWM") - before
     results = [np.asarray(r.cpu() if hasattr(r, "cpu") else r) for r in results]
     x_error, gradient_error = cases.errors(folder, *results)
@@ -54,7 +56,7 @@ def measure(name: str, folder: Path) -> dict[str, float]:
     time.sleep(0.2)  # For the BLAS threads that the comparison woke to stop spinning.
     return {
         "forward": lower_quartile(forward),
-        "both": lower_quartile(both),
+        "both": first if first > 3 else lower_quartile(both),
         "x_error": x_error,
         "gradient_error": gradient_error,
         "peak_bytes": peak,

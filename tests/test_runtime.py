@@ -1,5 +1,6 @@
 """Set-up, and running programs in Caffe's environment."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -82,6 +83,20 @@ def test_caffes_python_has_the_plugin_and_only_our_package():
     )
     result = densegcrf("run", "python", "-c", script, status=7)
     assert Path(result.stdout.strip()).samefile(package.__file__)
+
+
+@needs_caffe
+def test_caffes_libraries_do_not_take_the_solvers_threads_away():
+    threads = os.cpu_count() + 1  # More than a dynamic team ever gets.
+    script = (
+        "import caffe, densegcrf, numpy, os;"
+        f"ones = numpy.ones((1, 32, {threads}, 2048));"
+        "before = len(os.listdir('/proc/self/task'));"
+        "densegcrf.solve(ones[:, :1], ones);"
+        "print(len(os.listdir('/proc/self/task')) - before + 1)"
+    )
+    variables = environment(OMP_NUM_THREADS=str(threads))
+    assert int(densegcrf("run", "python", "-c", script, env=variables).stdout) == threads
 
 
 @needs_caffe

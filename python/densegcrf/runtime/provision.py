@@ -23,7 +23,7 @@ _LIBRARIES = (
     "libopencv=4.3.0",  # libcaffe links this version without saying so.
     "libprotobuf=3.12.3",  # caffe.pb.h compiles against no other.
     "libblas[build=*openblas]",
-    "libopenblas[build=pthreads*]",  # The OpenMP build deadlocks in training, within seconds.
+    "libopenblas[build=pthreads*]",  # The OpenMP build deadlocks in the teams that OpenCV shrinks.
     "_openmp_mutex[build=*gnu]",
     "openblas",
     # pycaffe imports these.

@@ -1,7 +1,10 @@
 // Shares the back end's operations among threads, and adds up their parts.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <type_traits>
 
 #include "densegcrf/cpu_backend.hpp"
@@ -99,6 +102,18 @@ double* ReserveScratch(Index count) {
   thread_local HostBuffer<double> scratch;
   scratch.Reserve(count);
   return scratch.data();
+}
+
+// Faulting in a fresh array by small pages takes longer than the whole solve.
+// NumPy asks for large pages by itself, but PyTorch and Caffe don't.
+void PreferLargePages([[maybe_unused]] void* start,
+                      [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kLargePage = 2 << 20;
+  if (std::align(kLargePage, kLargePage, start, bytes)) {
+    madvise(start, bytes / kLargePage * kLargePage, MADV_HUGEPAGE);
+  }
+#endif
 }
 
 }  // namespace
@@ -317,6 +332,8 @@ void CpuBackend<T>::RankTwo(int rows, Index columns, double scale,
   // in blocks for which x and y stay in cache.
   constexpr Index kBlock = 16384;
   const auto rank_two = KernelsFor<T>().rank_two;
+  const bool distant = Bytes<T>(rows, columns) > kCachedPairBytes;
+  if (distant) PreferLargePages(out, Bytes<T>(rows, columns));
   RunParts(threads_, [&](int thread) {
     const int first = static_cast<int>(Index{rows} * thread / threads_);
     const int end = static_cast<int>(Index{rows} * (thread + 1) / threads_);
@@ -324,8 +341,7 @@ void CpuBackend<T>::RankTwo(int rows, Index columns, double scale,
       rank_two(end - first,
                static_cast<int>(std::min(kBlock, columns - column)), columns,
                scale, w + first, x + column, z + first, y + column,
-               out + first * columns + column,
-               Bytes<T>(rows, columns) > kCachedPairBytes);
+               out + first * columns + column, distant);
     }
   });
 }

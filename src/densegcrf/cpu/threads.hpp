@@ -22,8 +22,14 @@ inline int AvailableThreads() {
 template <typename Work>
 void RunParts(int parts, const Work& work) {
   if (parts == 1) return work(0);
+  // OpenCV, which Caffe loads, turns on dynamic teams for the whole process.
+  // They shrink with the load average, so our own work would cost us our
+  // threads.
+  const int dynamic = omp_get_dynamic();
+  if (dynamic) omp_set_dynamic(0);
 #pragma omp parallel for num_threads(parts) schedule(static)
   for (int part = 0; part < parts; ++part) work(part);
+  if (dynamic) omp_set_dynamic(dynamic);
 }
 
 }  // namespace densegcrf
