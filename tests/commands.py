@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -19,8 +18,7 @@ needs_caffe = pytest.mark.skipif(
 
 
 def environment(**changes):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    return {**os.environ, "PATH": path, **changes}
+    return {**os.environ, **changes}
 
 
 def execute(command, status=0, **options):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import sys
 from dataclasses import dataclass
@@ -36,9 +37,20 @@ class Runtime:
             # By default the plugin's idle threads spin for milliseconds, on cores that BLAS needs.
             variables.setdefault("GOMP_SPINCOUNT", "10000")
         variables["PYTHONNOUSERSITE"] = "1"
+        variables["DENSEGCRF_COMMAND"] = shell_command()
         variables["DENSEGCRF_PREFIX"] = str(self.prefix)
         variables["DENSEGCRF_PLUGIN"] = str(self.plugin_folder / plugin.LIBRARY)
         return variables
+
+
+def shell_command() -> str:
+    """What starts this densegcrf from the user's shell, where it may not be on the PATH."""
+    if "DENSEGCRF_COMMAND" in os.environ:
+        return os.environ["DENSEGCRF_COMMAND"]
+    script = Path(sys.executable).with_name("densegcrf")
+    if shutil.which("densegcrf") == str(script):
+        return "densegcrf"
+    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "densegcrf"])
 
 
 def set_up() -> Runtime:

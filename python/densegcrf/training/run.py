@@ -10,6 +10,7 @@ from typing import Iterator
 import filelock
 
 from densegcrf.errors import InputError
+from densegcrf.runtime.launch import shell_command
 from densegcrf.training.settings import Settings
 
 PHASES = (1, 2)
@@ -85,7 +86,7 @@ class Run:
         commands = []
         for phase, iterations in zip(PHASES, self.settings().recipe.iterations):
             commands.append(
-                f"(cd {shlex.quote(str(self.folder))} && densegcrf run caffe train "
+                f"(cd {shlex.quote(str(self.folder))} && {shell_command()} run caffe train "
                 f"--solver {self.solver(phase).name} --weights {weights})"
             )
             weights += f",{self.snapshot_prefix(phase)}_iter_{iterations}.caffemodel"
