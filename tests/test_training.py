@@ -14,7 +14,7 @@ from commands import DENSEGCRF, QUICK, densegcrf, execute, needs_caffe, refusal
 from densegcrf.data import scenes
 
 pytestmark = needs_caffe
-RECIPE = [*QUICK, "--iterations", "260", "260"]
+RECIPE = [*QUICK, "--iterations", "390", "390"]
 PHASES = ("phase1", "phase2")
 
 
@@ -39,7 +39,7 @@ def same_weights(first, second):
 
 def test_both_phases_learn(home, trained):
     losses = [np.loadtxt(home / f"run/{p}_log.csv", delimiter=",", skiprows=1) for p in PHASES]
-    assert all(log[:, 0].tolist() == list(range(1, 261)) for log in losses)
+    assert all(log[:, 0].tolist() == list(range(1, 391)) for log in losses)
     assert losses[0][-50:, 1].mean() < 0.7 * losses[0][:20, 1].mean()
     scores = json.loads((home / "run/scores.json").read_text())
     assert scores["miou"] != scores["unary"]["miou"]
@@ -50,7 +50,7 @@ def test_the_printed_caffe_commands_give_the_same_weights(home, trained):
     commands = [line for line in trained.stderr.splitlines() if "caffe train" in line]
     logs = [execute(command, shell=True, cwd="/").stderr for command in commands]
     for phase in PHASES:
-        stock = home / f"run/caffe/{phase}_iter_260.caffemodel"
+        stock = home / f"run/caffe/{phase}_iter_390.caffemodel"
         assert same_weights(stock, home / f"run/{phase}.caffemodel")
     working = {line.split()[-4] for line in logs[1].splitlines() if "needs backward" in line}
     assert {name for name in working if "_pw" not in name} == {"crf", "loss"}
@@ -75,7 +75,7 @@ def test_stopped_training_resumes_to_the_same_weights(home, trained, tmp_path, p
     assert "Traceback" not in stderr
     assert f"Resuming phase {phase[-1]}" in densegcrf(*arguments).stderr
     assert same_weights(tmp_path / "phase2.caffemodel", home / "run/phase2.caffemodel")
-    assert log.read_text().count("\n") == 261
+    assert log.read_text().count("\n") == 391
 
 
 def test_nothing_is_overwritten(home, trained):
