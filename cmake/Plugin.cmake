@@ -9,26 +9,27 @@ endforeach()
 
 # Generated code only works with the protobuf version that generated it.
 find_program(PROTOC protoc PATHS "${CAFFE_PREFIX}/bin" NO_DEFAULT_PATH REQUIRED)
+file(GLOB protos RELATIVE "${PROJECT_SOURCE_DIR}/src/caffe/proto" src/caffe/proto/*.proto)
+list(TRANSFORM protos REPLACE "proto$" "pb.cc" OUTPUT_VARIABLE generated)
+list(TRANSFORM protos PREPEND src/caffe/proto/ OUTPUT_VARIABLE proto_paths)
 add_custom_command(
-  OUTPUT densegcrf.pb.cc densegcrf.pb.h
-  COMMAND "${PROTOC}" "--cpp_out=${PROJECT_BINARY_DIR}" densegcrf.proto
+  OUTPUT ${generated}
+  COMMAND "${PROTOC}" "--cpp_out=${PROJECT_BINARY_DIR}" ${protos}
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/src/caffe/proto"
-  DEPENDS src/caffe/proto/densegcrf.proto
+  DEPENDS ${proto_paths}
   VERBATIM)
 
 # Its symbols stay visible: Caffe's layer registry is a static in a header, and
 # a hidden copy would be a second registry.
-add_library(densegcrf_caffe SHARED
-  src/caffe/layers/dense_gcrf_layer.cpp
-  src/caffe/util/clean_exit.cpp
-  src/caffe/util/layer_options.cpp
-  densegcrf.pb.cc)
+file(GLOB sources CONFIGURE_DEPENDS src/caffe/layers/*.cpp src/caffe/util/*.cpp)
+add_library(densegcrf_caffe SHARED ${sources} ${generated})
 target_include_directories(densegcrf_caffe SYSTEM PRIVATE "${PROJECT_BINARY_DIR}")
 target_link_libraries(densegcrf_caffe PRIVATE densegcrf_core stock_caffe ${CMAKE_DL_LIBS})
 
 # CPU_ONLY changes the layout of Caffe's classes, so it must match that Caffe's.
 if(DENSEGCRF_CUDA)
-  target_sources(densegcrf_caffe PRIVATE src/caffe/layers/dense_gcrf_layer.cu)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS src/caffe/layers/*.cu)
+  target_sources(densegcrf_caffe PRIVATE ${cuda_sources})
   target_link_libraries(densegcrf_caffe PRIVATE densegcrf_cuda_core)
 else()
   target_compile_definitions(densegcrf_caffe PRIVATE CPU_ONLY)
