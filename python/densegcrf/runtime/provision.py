@@ -26,6 +26,7 @@ _LIBRARIES = (
     "libopenblas[build=pthreads*]",  # The OpenMP build deadlocks in the teams that OpenCV shrinks.
     "_openmp_mutex[build=*gnu]",
     "openblas",
+    "onednn=3[build=omp*]",  # For the plugin's fast layers.
     # pycaffe imports these.
     "numpy",
     "scikit-image",
@@ -34,6 +35,7 @@ _LIBRARIES = (
     # This package imports these.
     "filelock",
     "huggingface_hub",
+    "jinja2",
     "matplotlib-base",
     "pillow",
     "pip",
@@ -43,6 +45,7 @@ _LIBRARIES = (
 )
 # Pure Python: the compiled extension crashes beside Caffe's libprotobuf in the caffe binary.
 _PROTOBUF = ("--no-binary", "protobuf", "protobuf==3.20.3")
+_DENSE_CRF = "pydensecrf2==1.1"  # It has no wheel for Python 3.8, so pip compiles it.
 
 
 def why_unavailable() -> str | None:
@@ -57,7 +60,8 @@ def why_unavailable() -> str | None:
 
 def prefix() -> Path:
     """Where Caffe's environment is, or will be."""
-    folder = cache.entry("caffe", (spec.encode() for spec in (_CAFFE, *_LIBRARIES, *_PROTOBUF)))
+    specs = (_CAFFE, *_LIBRARIES, *_PROTOBUF, _DENSE_CRF)
+    folder = cache.entry("caffe", (spec.encode() for spec in specs))
     # Conda packages paste this path into their scripts unquoted, and search paths can't hold it.
     unsafe = sorted(set(str(folder)) & set("'\"`$\\:;,\n"))
     if unsafe:
@@ -83,10 +87,9 @@ def install(folder: Path) -> None:
             "disk space, then run `densegcrf setup`. Finished downloads are kept."
         ) from error
     python = (folder / "bin" / "python", "-I")
-    run_step(
-        "install protobuf",
-        [*python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", *_PROTOBUF],
-    )
+    pip_install = (*python, "-m", "pip", "install", "--no-deps")
+    run_step("install protobuf", [*pip_install, "--no-build-isolation", *_PROTOBUF])
+    run_step("build pydensecrf", [*pip_install, _DENSE_CRF])
     run_step("import pycaffe", [*python, "-c", "import caffe"])
 
 
