@@ -193,3 +193,17 @@ print((peak() - before) / embeddings.nbytes)
 def test_the_embeddings_are_not_copied():
     result = execute([sys.executable, "-c", MEMORY], env=environment(OMP_NUM_THREADS="2"))
     assert float(result.stdout) < 0.2
+
+
+def test_a_large_gradient_is_recycled_only_once_every_view_of_it_is_gone():
+    random = np.random.default_rng(0)
+    unary = random.standard_normal((1, 2, 256, 256), np.float32)
+    solution = solve(unary, random.standard_normal((1, 64, 256, 256), np.float32))
+    view = solution.backward(unary)[1][0, 3:5].T
+    expected, address = view.copy(), view.ctypes.data
+    other = solution.backward(-unary)[1]
+    np.testing.assert_array_equal(view, expected)
+    del view
+    recycled = solution.backward(-unary)[1]
+    assert recycled[0, 3:5].ctypes.data == address
+    np.testing.assert_array_equal(recycled, other)

@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from densegcrf.core.dense import Solution, solve
+    from densegcrf.core.sparse import solve_sparse
+    from densegcrf.cutouts.api import cutout
     from densegcrf.runtime.pycaffe import load_plugin
 
-__all__ = ["Solution", "load_plugin", "solve"]
+__all__ = ["Solution", "cutout", "load_plugin", "solve", "solve_sparse"]
 
 # Imported on first use, so that the command line starts without NumPy.
-_HOMES = {"Solution": "core.dense", "solve": "core.dense", "load_plugin": "runtime.pycaffe"}
+_HOMES = {
+    "Solution": "core.dense",
+    "cutout": "cutouts.api",
+    "load_plugin": "runtime.pycaffe",
+    "solve": "core.dense",
+    "solve_sparse": "core.sparse",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
-from densegcrf.core import library
+from densegcrf.core import library, results
 from densegcrf.core.handle import Handle, describe
 
 
@@ -38,12 +39,21 @@ def dense_gcrf(
     problem = describe(
         unary.shape, embeddings.shape, is_double, float(lam), solver, tolerance, max_steps
     )
-    return _DenseGCRF.apply(_plain(unary.to(dtype)), _plain(embeddings.to(dtype)), problem)
+    return _DenseGCRF.apply(_plain(unary, dtype), _plain(embeddings, dtype), problem)
 
 
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
+def _plain(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """The tensor, with its memory holding just its values in row-major order."""
-    return tensor.contiguous().resolve_neg()
+    if tensor.dtype is dtype and tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
+    return tensor.to(dtype).contiguous().resolve_neg()
+
+
+def _empty_like(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch's CPU allocator would fault a large one in, a small page at a time."""
+    if tensor.is_cuda or tensor.numel() * tensor.element_size() < results.LARGE:
+        return torch.empty_like(tensor, memory_format=torch.contiguous_format)
+    return torch.from_numpy(results.empty(tensor.shape, np.dtype(f"f{tensor.element_size()}")))
 
 
 class _DenseGCRF(torch.autograd.Function):
@@ -53,9 +63,10 @@ class _DenseGCRF(torch.autograd.Function):
     ) -> torch.Tensor:
         native = library.load(unary.is_cuda)
         if unary.is_cuda:
+            problem = library.Problem.from_buffer_copy(problem)
             problem.device = unary.device.index
             problem.stream = torch.cuda.current_stream(unary.device).cuda_stream
-        x = unary.new_empty(unary.shape)
+        x = _empty_like(unary)
         context.handle = Handle(
             native, problem, unary.data_ptr(), embeddings.data_ptr(), x.data_ptr()
         )
@@ -66,9 +77,9 @@ class _DenseGCRF(torch.autograd.Function):
     def backward(context: Any, grad_x: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("dense_gcrf has no second derivative. Leave out create_graph=True.")
-        embeddings, grad_x = _plain(context.saved_tensors[0]), _plain(grad_x)
+        embeddings, grad_x = (_plain(t, grad_x.dtype) for t in (*context.saved_tensors, grad_x))
         gradients = [
-            like.new_empty(like.shape) if wanted else None
+            _empty_like(like) if wanted else None
             for like, wanted in zip((grad_x, embeddings), context.needs_input_grad)
         ]
         context.handle.backward(

@@ -17,6 +17,7 @@ _COMMANDS = {
     "train": "train both phases on a list of images and labels, or resume",
     "predict": "label images with a trained run",
     "evaluate": "score a trained run, or a folder of predictions",
+    "cutout": "cut an object out of a photo, or turn boxes into training masks",
 }
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from densegcrf.core import library
+from densegcrf.core import library, results
 from densegcrf.core.handle import Handle, describe
 
 if TYPE_CHECKING:
@@ -46,11 +47,11 @@ class Solution:
         Raises ValueError if the embeddings have been overwritten since the solve.
         """
         embeddings = self._embeddings
-        grad_x = _prepared(_real(grad_x, "grad_x"), embeddings.dtype)
+        grad_x = _prepared(np.asarray(grad_x), embeddings.dtype)
         if grad_x.shape != self._shape:
             raise ValueError(f"grad_x must have x's shape, {self._shape}, not {grad_x.shape}.")
         grad_unary = np.empty(self._shape, embeddings.dtype)
-        grad_embeddings = np.empty(embeddings.shape, embeddings.dtype)
+        grad_embeddings = results.empty(embeddings.shape, embeddings.dtype)
         self._handle.backward(
             _address(embeddings), _address(grad_x), _address(grad_unary), _address(grad_embeddings)
         )
@@ -88,10 +89,11 @@ def solve(
         >>> solve([[[[3.0, 0.0]]]], [[[[1.0, -1.0]]]]).x.round(6).tolist()
         [[[[2.0, 1.0]]]]
     """
-    unary, embeddings = _real(unary, "unary"), _real(embeddings, "embeddings")
-    is_double = np.promote_types(np.promote_types(unary.dtype, embeddings.dtype), _FLOAT) != _FLOAT
-    problem = describe(unary.shape, embeddings.shape, is_double, lam, solver, tolerance, max_steps)
-    dtype = _DOUBLE if is_double else _FLOAT
+    unary, embeddings = np.asarray(unary), np.asarray(embeddings)
+    dtype = _result_type(unary.dtype, embeddings.dtype)
+    problem = describe(
+        unary.shape, embeddings.shape, dtype is _DOUBLE, float(lam), solver, tolerance, max_steps
+    )
     unary, embeddings = _prepared(unary, dtype), _prepared(embeddings, dtype)
     x = np.empty(unary.shape, dtype)
     handle = Handle(
@@ -100,19 +102,23 @@ def solve(
     return Solution(x, embeddings, handle)
 
 
-def _real(values: ArrayLike, name: str) -> NDArray[Any]:
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiub":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
-    return array
+@functools.lru_cache(maxsize=64)
+def _result_type(*types: np.dtype[Any]) -> np.dtype[Any]:
+    for dtype in types:
+        if dtype.kind not in "fiub":
+            raise ValueError(f"the arrays must hold real numbers, not {dtype}.")
+    return _FLOAT if np.result_type(_FLOAT, *types) == _FLOAT else _DOUBLE
 
 
 def _prepared(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    array = np.ascontiguousarray(array, dtype)
-    return array if array.flags.aligned else array.copy()
+    if array.dtype is dtype and array.flags.carray:
+        return array
+    _result_type(array.dtype)
+    return np.require(array, dtype, "CA")
 
 
 def _address(array: NDArray[Any]) -> int:
-    if array.flags.writeable and array.size:  # A third of the time, which small solves notice.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    return array.ctypes.data
+    try:  # A fifth of the time, which small solves notice.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # Read-only, or empty.
+        return array.ctypes.data

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import NoReturn, Sequence
 
 from densegcrf.core import library
 
 
+@functools.lru_cache(maxsize=64)
 def describe(
     unary_shape: Sequence[int],
     embeddings_shape: Sequence[int],
@@ -17,7 +19,10 @@ def describe(
     tolerance: float | None,
     max_steps: int,
 ) -> library.Problem:
-    """Checks the shapes and the solver's name. The native library checks the rest."""
+    """Checks the shapes and the solver's name. The native library checks the rest.
+
+    Callers share the result, so they must copy it to change it.
+    """
     if len(unary_shape) != 4 or len(embeddings_shape) != 4:
         _refuse_shapes(unary_shape, embeddings_shape)
     batch, labels, height, width = unary_shape
