@@ -26,7 +26,6 @@ _LIBRARIES = (
     "libopenblas[build=pthreads*]",  # The OpenMP build deadlocks in the teams that OpenCV shrinks.
     "_openmp_mutex[build=*gnu]",
     "openblas",
-    "onednn=3[build=omp*]",  # For the plugin's fast layers.
     # pycaffe imports these.
     "numpy",
     "scikit-image",
