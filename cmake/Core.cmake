@@ -17,8 +17,10 @@ endfunction()
 
 add_library(densegcrf_core STATIC
   src/densegcrf/problem.cpp
+  src/densegcrf/sparse_problem.cpp
   src/densegcrf/cpu/backend.cpp
-  src/densegcrf/cpu/dispatch.cpp)
+  src/densegcrf/cpu/dispatch.cpp
+  src/densegcrf/cpu/sparse_backend.cpp)
 target_include_directories(densegcrf_core PUBLIC include)
 target_link_libraries(densegcrf_core PUBLIC OpenMP::OpenMP_CXX)
 hide_symbols(densegcrf_core)

@@ -10,7 +10,9 @@ endif()
 
 add_library(densegcrf_cuda_core STATIC
   src/densegcrf/problem.cpp
-  src/densegcrf/cuda/backend.cu)
+  src/densegcrf/sparse_problem.cpp
+  src/densegcrf/cuda/backend.cu
+  src/densegcrf/cuda/sparse_backend.cu)
 target_include_directories(densegcrf_cuda_core PUBLIC include)
 target_link_libraries(densegcrf_cuda_core PUBLIC CUDA::cublas)
 hide_symbols(densegcrf_cuda_core)

@@ -22,4 +22,4 @@ def test_the_cuda_back_end_agrees_with_the_reference(tmp_path):
     includes = [f"-I{ROOT / 'include'}", f"-I{ROOT / 'tests/cuda/standin'}"]
     program = tmp_path / "check"
     execute([os.environ.get("CXX", "c++"), *flags, *includes, "-x", "c++", *sources, "-o", program])
-    assert execute([program, "--quick"]).stdout.endswith("23 passed, 0 failed\n")
+    assert execute([program, "--quick"]).stdout.endswith("47 passed, 0 failed\n")

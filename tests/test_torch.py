@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import reference
+import sparse_reference
 from reference import error, problem
 
 torch = pytest.importorskip("torch")
 from densegcrf.core import library  # noqa: E402
-from densegcrf.torch import dense_gcrf  # noqa: E402
+from densegcrf.torch import dense_gcrf, sparse_gcrf  # noqa: E402
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -30,6 +31,16 @@ def tensors(request):
 def test_gradcheck(tensors, solver):
     inputs = tensors(problem((2, 3, 2, 3, 2), 10, dtype=float)[:2])
     assert torch.autograd.gradcheck(lambda *both: dense_gcrf(*both, 0.7, solver), inputs)
+
+
+@pytest.mark.parametrize("potts", [False, True])
+def test_the_sparse_function(tensors, potts):
+    arrays = sparse_reference.problem((2, 2, 3, 3), 8, potts, dtype=float)
+    unary, weights, grad_x = tensors(arrays)
+    x = sparse_gcrf(unary, weights, 0.7, 8, potts)
+    results = (x, *torch.autograd.grad(x, (unary, weights), grad_x))
+    for result, expected in zip(results, sparse_reference.dense(*arrays, 0.7, 8, potts)):
+        assert error(result.detach().cpu().numpy(), expected) < 1e-9
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

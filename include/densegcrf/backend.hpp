@@ -1,9 +1,10 @@
 // The contract between the algorithms and the hardware that they run on.
 //
-// The solvers are templates over a back end; cpu_backend.hpp documents each
-// operation. Every pointer that a back end takes is in its own memory, and its
-// operations may run asynchronously, in order. Only Read() brings a value to
-// the host, so the algorithms call it as rarely as they can.
+// The solvers are templates over a back end; cpu_backend.hpp and
+// cpu_sparse_backend.hpp document each operation. Every pointer that a back end
+// takes is in its own memory, and its operations may run asynchronously, in
+// order. Only Read() brings a value to the host, so the algorithms call it as
+// rarely as they can.
 #ifndef DENSEGCRF_BACKEND_HPP_
 #define DENSEGCRF_BACKEND_HPP_
 
@@ -30,6 +31,14 @@
   DENSEGCRF_INSTANTIATE_PASSES(Backend, float, double);  \
   DENSEGCRF_INSTANTIATE_PASSES(Backend, double, double); \
   template class Backend<float>;                         \
+  template class Backend<double>
+#define DENSEGCRF_INSTANTIATE_PULLS(Backend, T, V) \
+  template void Backend<T>::Pulls(Blocks<T>, const V*, V*) const
+#define DENSEGCRF_INSTANTIATE_SPARSE_BACKEND(Backend)   \
+  DENSEGCRF_INSTANTIATE_PULLS(Backend, float, float);   \
+  DENSEGCRF_INSTANTIATE_PULLS(Backend, float, double);  \
+  DENSEGCRF_INSTANTIATE_PULLS(Backend, double, double); \
+  template class Backend<float>;                        \
   template class Backend<double>
 
 namespace densegcrf {
@@ -60,17 +69,26 @@ struct Statistics {
   double z_squared;         // Correct()
 };
 
+// What one loop can sum.
+struct Sums {
+  double first, second, third;
+
+  DENSEGCRF_ELEMENTWISE Sums operator+(const Sums& other) const {
+    return {first + other.first, second + other.second, third + other.third};
+  }
+};
+
 // What the first pass over A and the right-hand side says about them. The
 // forward pass records A's fingerprint, and the backward pass compares it.
 inline Status CheckInputs(const Statistics& statistics, Pass pass,
                           Fingerprint* recorded) {
   if (pass == Pass::kForward) {
     if (!std::isfinite(statistics.fingerprint.magnitude)) {
-      return Status::kNonFiniteEmbeddings;
+      return Status::kNonFinitePairwise;
     }
     *recorded = statistics.fingerprint;
   } else if (!recorded->Matches(statistics.fingerprint)) {
-    return Status::kEmbeddingsChanged;
+    return Status::kPairwiseChanged;
   }
   return std::isfinite(statistics.input_squared)
              ? Status::kConverged
@@ -113,6 +131,31 @@ template <typename T>
 struct Zero {
   T* out;
   DENSEGCRF_ELEMENTWISE void operator()(Index i) const { out[i] = 0; }
+};
+
+// A vector between two margins of zeros, so that a stencil may read past it.
+template <typename Backend, typename T>
+class PaddedBuffer {
+ public:
+  void Reserve(Index size, Index margin) {
+    buffer_.Reserve(size + 2 * margin);
+    margin_ = margin;
+  }
+
+  // Puts the margins around the first `size` entries.
+  T* Take(Backend& backend, Index size) {
+    if (margin_ > 0) {
+      backend.ForEach(margin_, Zero<T>{buffer_.data()});
+      backend.ForEach(margin_, Zero<T>{data() + size});
+    }
+    return data();
+  }
+
+  T* data() const { return buffer_.data() + margin_; }
+
+ private:
+  typename Backend::template Buffer<T> buffer_;
+  Index margin_ = 0;
 };
 
 }  // namespace densegcrf

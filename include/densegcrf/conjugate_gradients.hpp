@@ -1,4 +1,5 @@
-// Conjugate gradients, for any positive definite operator on any back end.
+// Preconditioned conjugate gradients, for any positive definite operator H on
+// any back end.
 #ifndef DENSEGCRF_CONJUGATE_GRADIENTS_HPP_
 #define DENSEGCRF_CONJUGATE_GRADIENTS_HPP_
 
@@ -11,37 +12,114 @@ namespace densegcrf {
 
 // Between two convergence checks the residual may reach exactly zero; the steps
 // that follow must then change nothing.
-DENSEGCRF_ELEMENTWISE inline double StepLength(const double* numerator,
-                                               const double* denominator) {
+DENSEGCRF_ELEMENTWISE inline double Ratio(const double* numerator,
+                                          const double* denominator) {
   return *denominator > 0 ? *numerator / *denominator : 0;
 }
 
-// x += alpha p and r -= alpha Hp, where alpha = r'r / p'Hp.
+// The ratio of two scalars in a back end's memory. The host divides once, ahead
+// of a loop; a device's threads each do, so that the host need not wait.
+template <typename T, bool kOnHost>
+struct StepLength {
+  const double* numerator;
+  const double* denominator;
+  DENSEGCRF_ELEMENTWISE T operator()() const {
+    return static_cast<T>(Ratio(numerator, denominator));
+  }
+};
+
 template <typename T>
+struct StepLength<T, true> {
+  StepLength(const double* numerator, const double* denominator)
+      : value(static_cast<T>(Ratio(numerator, denominator))) {}
+  DENSEGCRF_ELEMENTWISE T operator()() const { return value; }
+  T value;
+};
+
+// x = 0 and p = M^-1 r. Returns r.
+template <typename T, typename Preconditioner>
+struct Start {
+  Preconditioner precondition;
+  const T* r;
+  T* x;
+  T* p;
+  DENSEGCRF_ELEMENTWISE T operator()(Index i) const {
+    x[i] = 0;
+    p[i] = precondition(i, r[i]);
+    return r[i];
+  }
+};
+
+// x += alpha p and r -= alpha Hp. Returns the new r.
+template <typename T, typename Length>
 struct Advance {
-  const double* r_squared;
-  const double* curvature;
+  Length alpha;
   const T* p;
   const T* hp;
   T* x;
   T* r;
-  DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
-    const T alpha = static_cast<T>(StepLength(r_squared, curvature));
-    x[i] += alpha * p[i];
-    r[i] -= alpha * hp[i];
+  DENSEGCRF_ELEMENTWISE T operator()(Index i) const {
+    const T length = alpha();
+    x[i] += length * p[i];
+    return r[i] -= length * hp[i];
   }
 };
 
-// p = r + beta p, where beta = r'r / (the last r'r).
-template <typename T>
+// p = M^-1 r + beta p.
+template <typename T, typename Length, typename Preconditioner>
 struct Redirect {
-  const double* r_squared;
-  const double* last_r_squared;
+  Length beta;
+  Preconditioner precondition;
   const T* r;
   T* p;
   DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
-    p[i] = r[i] + static_cast<T>(StepLength(r_squared, last_r_squared)) * p[i];
+    p[i] = precondition(i, r[i]) + beta() * p[i];
   }
+};
+
+// A preconditioner is a diagonal matrix M, and gives entries of M^-1 r. Its
+// Update() runs update(i), which returns r[i], for each i. That leaves r'r in
+// norms->first, and r'M^-1 r at Energy(norms).
+struct Unpreconditioned {
+  template <typename T>
+  DENSEGCRF_ELEMENTWISE T operator()(Index, T r) const {
+    return r;
+  }
+  template <typename Backend, typename Function, typename T>
+  void Update(Backend& backend, Index size, const Function& update, const T* r,
+              Sums* norms) const {
+    backend.ForEach(size, update);
+    backend.Dot(size, r, r, &norms->first);
+  }
+  static const double* Energy(const Sums* norms) { return &norms->first; }
+};
+
+// M is H's own diagonal, whose reciprocals are inverse[i].
+template <typename T, typename Array>
+struct Jacobi {
+  Array inverse;
+
+  template <typename Function>
+  struct Norms {
+    Function update;
+    Array inverse;
+    DENSEGCRF_ELEMENTWISE void operator()(Index i, T& squared, T& energy,
+                                          T&) const {
+      const T r = update(i);
+      squared += r * r;
+      energy += r * (inverse[i] * r);
+    }
+  };
+
+  DENSEGCRF_ELEMENTWISE T operator()(Index i, T r) const {
+    return inverse[i] * r;
+  }
+  template <typename Backend, typename Function>
+  void Update(Backend& backend, Index size, const Function& update, const T*,
+              Sums* norms) const {
+    backend.template Sum<T>(size, Norms<Function>{update, inverse}, norms);
+  }
+  static const double* Energy(const Sums* norms) { return &norms->second; }
 };
 
 template <typename Backend>
@@ -49,47 +127,46 @@ class ConjugateGradients {
  public:
   using T = typename Backend::Scalar;
 
-  void Reshape(Index size) {
-    size_ = size;
-    p_.Reserve(size);
+  void Reserve(Index size, Index margin) {
+    p_.Reserve(size, margin);
     hp_.Reserve(size);
     scalars_.Reserve(3);
   }
 
-  // Solves H x = r from x = 0, where apply(p, hp) sets hp = H p. It overwrites
-  // r with the running residual, and stops when that has a norm below `target`.
-  // Returns the number of steps. The running residual drifts from the true one,
-  // which the caller must therefore check.
-  template <typename Operator>
-  int Solve(Backend& backend, const Operator& apply, T* r, T* x, double target,
-            int max_steps) {
-    T* p = p_.data();
+  // Solves H x = r from x = 0, where apply(p, hp, curvature) sets hp = H p and
+  // curvature->first = p'Hp. It overwrites r with the running residual, and
+  // stops when that has a norm below `target`. Returns the number of steps. The
+  // running residual drifts from the true one, which the caller must therefore
+  // check.
+  template <typename Operator, typename M>
+  int Solve(Backend& backend, Index size, const Operator& apply, const M& m,
+            T* r, T* x, double target, int max_steps) {
+    using Length = StepLength<T, Backend::kOnHost>;
+    T* p = p_.Take(backend, size);
     T* hp = hp_.data();
-    double* r_squared = scalars_.data();
-    double* last_r_squared = r_squared + 1;
-    double* curvature = r_squared + 2;
-    backend.ForEach(size_, Zero<T>{x});
-    backend.ForEach(size_, ScaledCopy<T, T>{1, r, p});
-    backend.Dot(size_, r, r, r_squared);
+    Sums* norms = scalars_.data();
+    Sums* last_norms = norms + 1;
+    Sums* curvature = norms + 2;
+    m.Update(backend, size, Start<T, M>{m, r, x, p}, r, norms);
     for (int step = 1;; ++step) {
-      apply(p, hp);
-      backend.Dot(size_, p, hp, curvature);
-      backend.ForEach(size_, Advance<T>{r_squared, curvature, p, hp, x, r});
-      std::swap(r_squared, last_r_squared);
-      backend.Dot(size_, r, r, r_squared);
+      apply(p, hp, curvature);
+      const Length alpha{M::Energy(norms), &curvature->first};
+      std::swap(norms, last_norms);
+      m.Update(backend, size, Advance<T, Length>{alpha, p, hp, x, r}, r, norms);
       if (step == max_steps) return step;
       if (step % Backend::kStepsPerCheck == 0 &&
-          !(std::sqrt(backend.Read(r_squared)) > target)) {
+          !(std::sqrt(backend.Read(&norms->first)) > target)) {
         return step;
       }
-      backend.ForEach(size_, Redirect<T>{r_squared, last_r_squared, r, p});
+      const Length beta{M::Energy(norms), M::Energy(last_norms)};
+      backend.ForEach(size, Redirect<T, Length, M>{beta, m, r, p});
     }
   }
 
  private:
-  Index size_ = 0;
-  typename Backend::template Buffer<T> p_, hp_;
-  typename Backend::template Buffer<double> scalars_;
+  PaddedBuffer<Backend, T> p_;
+  typename Backend::template Buffer<T> hp_;
+  typename Backend::template Buffer<Sums> scalars_;
 };
 
 }  // namespace densegcrf

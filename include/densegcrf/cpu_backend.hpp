@@ -30,6 +30,7 @@ class CpuBackend {
   using Scalar = T;
   template <typename U>
   using Buffer = HostBuffer<U>;
+  static constexpr bool kOnHost = true;
   // How many steps of conjugate gradients are worth one Read().
   static constexpr int kStepsPerCheck = 1;
 

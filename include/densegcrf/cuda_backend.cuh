@@ -14,35 +14,16 @@
 namespace densegcrf {
 
 template <typename T>
-class CudaBackend {
+class CudaBackend : public CudaQueue {
  public:
   using Scalar = T;
-  template <typename U>
-  using Buffer = DeviceBuffer<U>;
-  static constexpr int kStepsPerCheck = 8;
 
-  // The handle stays the caller's.
-  explicit CudaBackend(cublasHandle_t handle) : handle_(handle) {}
+  using CudaQueue::CudaQueue;
 
   template <typename Function>
   void ForEachImage(const Shape& shape, bool, const Function& solve) {
     Prepare(shape);
     for (int image = 0; image < shape.batch; ++image) solve(*this, image);
-  }
-
-  template <typename U>
-  U Read(const U* value) const {
-    U copy;
-    Check(cudaMemcpyAsync(&copy, value, sizeof copy, cudaMemcpyDeviceToHost,
-                          stream_));
-    Check(cudaStreamSynchronize(stream_));
-    return copy;
-  }
-
-  template <typename Function>
-  void ForEach(Index count, Function function) const {
-    Launch(ForEachKernel<Function>, BlocksFor(count, 4096), stream_, count,
-           function);
   }
 
   template <typename U>
@@ -78,8 +59,6 @@ class CudaBackend {
   void AddGram(Matrix<U> a, bool first, double* gram);
   void Cholesky(int size, double* m, double* trace) const;
 
-  cublasHandle_t handle_;
-  cudaStream_t stream_ = nullptr;
   Buffer<double> partial_sums_, wide_x_, partial_grams_, panel_;
 };
 

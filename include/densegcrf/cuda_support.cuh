@@ -1,4 +1,4 @@
-// Errors, memory and kernel launches for the CUDA back end. Nothing here is
+// Errors, memory and kernel launches for the CUDA back ends. Nothing here is
 // newer than CUDA 11.0.
 #ifndef DENSEGCRF_CUDA_SUPPORT_CUH_
 #define DENSEGCRF_CUDA_SUPPORT_CUH_
@@ -81,13 +81,68 @@ inline unsigned BlocksFor(Index items, Index limit) {
                                                 : limit);
 }
 
+// Calls function(i) for this thread's share of the grid's items.
 template <typename Function>
-__global__ void ForEachKernel(Index count, Function function) {
+__device__ void ForOwnItems(Index count, const Function& function) {
   for (Index i = Index{blockIdx.x} * kBlockThreads + threadIdx.x; i < count;
        i += Index{gridDim.x} * kBlockThreads) {
     function(i);
   }
 }
+
+template <typename Function>
+__global__ void ForEachKernel(Index count, Function function) {
+  ForOwnItems(count, function);
+}
+
+// Every thread of the block must call this, and gets the total.
+template <typename V>
+__device__ V BlockSum(V value) {
+  __shared__ V sums[kBlockThreads];
+  const int thread = threadIdx.x;
+  sums[thread] = value;
+  __syncthreads();
+  for (int half = kBlockThreads / 2; half > 0; half /= 2) {
+    if (thread < half) sums[thread] = sums[thread] + sums[thread + half];
+    __syncthreads();
+  }
+  const V total = sums[0];
+  __syncthreads();  // Or the next call could overwrite it first.
+  return total;
+}
+
+// What both back ends do alike: queue work on a cuBLAS handle's stream.
+class CudaQueue {
+ public:
+  template <typename U>
+  using Buffer = DeviceBuffer<U>;
+  static constexpr bool kOnHost = false;
+  static constexpr int kStepsPerCheck = 8;
+
+  // The handle stays the caller's.
+  explicit CudaQueue(cublasHandle_t handle) : handle_(handle) {}
+
+  template <typename U>
+  U Read(const U* value) const {
+    U copy;
+    Check(cudaMemcpyAsync(&copy, value, sizeof copy, cudaMemcpyDeviceToHost,
+                          stream_));
+    Check(cudaStreamSynchronize(stream_));
+    return copy;
+  }
+
+  template <typename Function>
+  void ForEach(Index count, Function function) const {
+    Launch(ForEachKernel<Function>, BlocksFor(count, 4096), stream_, count,
+           function);
+  }
+
+ protected:
+  void FindStream() { Check(cublasGetStream(handle_, &stream_)); }
+
+  cublasHandle_t handle_;
+  cudaStream_t stream_ = nullptr;
+};
 
 }  // namespace densegcrf
 

@@ -1,21 +1,14 @@
 // The paper's solver: conjugate gradients on (A'A + lambda I) x = b, with two
 // BLAS matrix-vector products a step.
-//
-// The steps run in the data's own precision. x is summed in double, and its
-// true residual r is taken in double, with a restart if that is too large: once
-// rounded to float, even the exact x has a large residual, and A x cancels.
-// No eigenvalue is below lambda, so |r| / lambda bounds the error of x.
 #ifndef DENSEGCRF_DENSE_ITERATIVE_HPP_
 #define DENSEGCRF_DENSE_ITERATIVE_HPP_
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <type_traits>
 #include <vector>
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/conjugate_gradients.hpp"
+#include "densegcrf/restarted_cg.hpp"
 
 namespace densegcrf {
 
@@ -25,10 +18,7 @@ class DenseIterative {
   using T = typename Backend::Scalar;
 
   void Reshape(const Shape& shape) {
-    cg_.Reshape(shape.size);
-    r_.Reserve(shape.size);
-    x_.Reserve(shape.size);
-    gap_.Reserve(shape.size);
+    cg_.Reserve(shape.size);
     ap_.Reserve(shape.dimension);
     ar_.Reserve(shape.dimension);
     norms_.Reserve(1);
@@ -41,64 +31,46 @@ class DenseIterative {
                 const Options& options) {
     const Index size = system.a.columns;
     const double lambda = system.lambda;
-    const double tolerance =
-        options.tolerance > 0 ? options.tolerance : kDefaultTolerance;
+    const double tolerance = ToleranceFor<T>(options);
     backend.Project(system.a, system.b, system.z, statistics_.data());
     const Statistics inputs = backend.Read(statistics_.data());
-    Summary summary{CheckInputs(inputs, pass, &fingerprints_[index])};
-    if (summary.status != Status::kConverged) return summary;
+    const Status status = CheckInputs(inputs, pass, &fingerprints_[index]);
+    if (status != Status::kConverged) return {status};
 
-    // The steps solve (A'A / lambda + I) dx = gap, where gap = r / lambda.
-    const auto apply = [&](const T* p, T* hp) {
+    // The steps solve (A'A / lambda + I) x = b / lambda.
+    const auto apply = [&](const T* p, T* hp, Sums* curvature) {
       backend.Gemv(system.a, false, static_cast<T>(1 / lambda), p, 0,
                    ap_.data());
       backend.ForEach(size, ScaledCopy<T, T>{1, p, hp});
       backend.Gemv(system.a, true, 1, ap_.data(), 1, hp);
+      backend.Dot(size, p, hp, &curvature->first);
     };
-    backend.ForEach(size, Zero<double>{x_.data()});
-    backend.ForEach(size,
-                    ScaledCopy<T, double>{1 / lambda, system.b, gap_.data()});
-    double gap = std::sqrt(inputs.input_squared) / lambda;
-    double shrink = tolerance;  // What the gap must still be multiplied by.
-    for (int restart = 0; gap > 0; ++restart) {
-      // A right-hand side of norm 1 keeps tiny gradients from underflowing.
-      backend.ForEach(size,
-                      ScaledCopy<double, T>{1 / gap, gap_.data(), r_.data()});
-      summary.steps += cg_.Solve(backend, apply, r_.data(), system.x,
-                                 std::max(shrink / 2, kEpsilon),
-                                 options.max_steps - summary.steps);
-      backend.ForEach(size, Accumulate<T>{gap, system.x, x_.data()});
+    double z_norm = 0;
+    const auto measure = [&](int restart) {
       const Norms norms = Measure(backend, system);
-      gap = std::sqrt(norms.gap_squared);
-      summary.x_norm = std::sqrt(norms.x_squared);
-      summary.z_norm = std::sqrt(norms.z_squared);
-      summary.residual = gap / summary.x_norm;
-      shrink = tolerance / summary.residual;
-
+      Measurement found{std::sqrt(norms.gap_squared),
+                        std::sqrt(norms.x_squared), tolerance};
       // The gradient needs z to be accurate too, even where it is small. If it
       // is as good as zero that can't be had, so it gets only a few restarts.
+      z_norm = std::sqrt(norms.z_squared);
       const double z_error = std::min(std::sqrt(norms.ar_squared) / lambda,
-                                      gap * std::sqrt(lambda) / 2);
+                                      found.gap_norm * std::sqrt(lambda) / 2);
       if (z_error > 0 && restart < kRestartsForZ) {
-        shrink =
-            std::min(shrink, kZSlack * tolerance * summary.z_norm / z_error);
+        found.shrink = kZSlack * tolerance * z_norm / z_error;
       }
-      if (!(shrink < 1) || restart == kMaxRestarts ||
-          summary.steps == options.max_steps) {
-        break;
-      }
-    }
-    if (!(summary.residual <= tolerance))
-      summary.status = Status::kNoConvergence;
-    backend.ForEach(size, ScaledCopy<double, T>{1, x_.data(), system.x});
+      return found;
+    };
+    backend.ForEach(size,
+                    ScaledCopy<T, double>{1 / lambda, system.b, cg_.gap()});
+    Summary summary =
+        cg_.Solve(backend, size, std::sqrt(inputs.input_squared) / lambda,
+                  apply, Unpreconditioned{}, measure, options, system.x);
+    summary.z_norm = z_norm;
+    backend.ForEach(size, ScaledCopy<double, T>{1, cg_.x(), system.x});
     return summary;
   }
 
  private:
-  static constexpr double kDefaultTolerance =
-      std::is_same<T, float>::value ? 1e-6 : 1e-10;
-  static constexpr double kEpsilon = std::numeric_limits<T>::epsilon();
-  static constexpr int kMaxRestarts = 10;
   static constexpr int kRestartsForZ = 2;
   static constexpr double kZSlack = 30;  // z's tolerance, as a multiple of x's.
 
@@ -109,8 +81,8 @@ class DenseIterative {
   // Sets z = A x and gap = (b - A'z) / lambda - x and A r, all in double.
   Norms Measure(Backend& backend, const System<T>& system) {
     const Index size = system.a.columns;
-    double* x = x_.data();
-    double* gap = gap_.data();
+    const double* x = cg_.x();
+    double* gap = cg_.gap();
     Norms* norms = norms_.data();
     backend.Project(system.a, x, system.z, statistics_.data());
     backend.Expand(system.a, system.lambda, system.b, system.z, gap, ar_.data(),
@@ -123,9 +95,9 @@ class DenseIterative {
     return backend.Read(norms);
   }
 
-  ConjugateGradients<Backend> cg_;
-  typename Backend::template Buffer<T> r_, ap_;
-  typename Backend::template Buffer<double> x_, gap_, ar_;
+  RestartedCg<Backend> cg_;
+  typename Backend::template Buffer<T> ap_;
+  typename Backend::template Buffer<double> ar_;
   typename Backend::template Buffer<Norms> norms_;
   typename Backend::template Buffer<Statistics> statistics_;
   std::vector<Fingerprint> fingerprints_;

@@ -10,7 +10,6 @@
 #define DENSEGCRF_DENSE_SOLVER_HPP_
 
 #include <limits>
-#include <stdexcept>
 #include <vector>
 
 #include "densegcrf/backend.hpp"
@@ -24,6 +23,7 @@ template <typename Backend>
 class DenseSolver {
  public:
   using T = typename Backend::Scalar;
+  using ShapeType = Shape;
 
   // unary and x are batch x N, and may be the same array. embeddings is
   // batch x D x N. Throws as Validate() and ThrowIfFailed() do.
@@ -45,7 +45,7 @@ class DenseSolver {
     backend.ForEachImage(shape, direct_, [&](Backend& worker, int image) {
       Solve(worker, image, Pass::kForward, embeddings, unary, x);
     });
-    ThrowIfFailed(forward_.summaries, Pass::kForward);
+    ThrowIfFailed(forward_.summaries, Pass::kForward, Model::kDense);
     solved_ = true;
   }
 
@@ -53,12 +53,9 @@ class DenseSolver {
   // Either may be null, and grad_unary may be grad_x.
   void Backward(Backend& backend, const Shape& shape, const T* embeddings,
                 const T* grad_x, T* grad_unary, T* grad_embeddings) {
-    if (!solved_ || shape.batch != shape_.batch ||
-        shape.dimension != shape_.dimension || shape.size != shape_.size) {
-      throw std::invalid_argument(
-          "there is no solution of this shape to differentiate. Run the "
-          "forward pass first.");
-    }
+    RequireSolution(solved_ && shape.batch == shape_.batch &&
+                    shape.dimension == shape_.dimension &&
+                    shape.size == shape_.size);
     backward_.Reshape(shape_);
     backend.ForEachImage(shape_, direct_, [&](Backend& worker, int image) {
       if (Solve(worker, image, Pass::kBackward, embeddings, grad_x,
@@ -67,7 +64,7 @@ class DenseSolver {
         DifferentiateEmbeddings(worker, image, grad_embeddings);
       }
     });
-    ThrowIfFailed(backward_.summaries, Pass::kBackward);
+    ThrowIfFailed(backward_.summaries, Pass::kBackward, Model::kDense);
   }
 
   const std::vector<Summary>& summaries(Pass pass) const {

@@ -1,4 +1,4 @@
-// What goes into a dense G-CRF solve, and what is reported about it.
+// What goes into a G-CRF solve, and what is reported about it.
 #ifndef DENSEGCRF_PROBLEM_HPP_
 #define DENSEGCRF_PROBLEM_HPP_
 
@@ -44,9 +44,9 @@ struct Options {
 
 enum class Status {
   kConverged,
-  kNonFiniteEmbeddings,
+  kNonFinitePairwise,  // The embeddings, or the weights.
   kNonFiniteRightHandSide,
-  kEmbeddingsChanged,
+  kPairwiseChanged,
   kOverflow,
   kIllConditioned,
   kNoConvergence,
@@ -64,14 +64,17 @@ struct Summary {
 };
 
 enum class Pass { kForward, kBackward };
+enum class Model { kDense, kSparse };
 
 // These throw std::invalid_argument, with the cause and the remedy.
 void Validate(const Options& options);
 void Validate(const Shape& shape, Method method);
+void RequireSolution(bool exists);
 
 // Throws for the first image that failed: std::invalid_argument if its input
 // was bad, and std::runtime_error if its system was too hard.
-void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass);
+void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass,
+                   Model model);
 
 }  // namespace densegcrf
 

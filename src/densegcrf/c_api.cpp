@@ -22,7 +22,8 @@ int Guarded(const Function& function) {
     last_error = error.what();
     return DENSEGCRF_BAD_INPUT;
   } catch (const std::bad_alloc&) {
-    last_error = "the solver ran out of memory. Use a smaller batch or D.";
+    last_error =
+        "the solver ran out of memory. Use a smaller batch, image or D.";
     return DENSEGCRF_OUT_OF_MEMORY;
   } catch (const std::exception& error) {
     last_error = error.what();
@@ -34,22 +35,21 @@ int Guarded(const Function& function) {
 }  // namespace densegcrf
 
 int densegcrf_solve(const densegcrf_problem* problem, const void* unary,
-                    const void* embeddings, void* x,
+                    const void* pairwise, void* x,
                     densegcrf_solution** solution) {
   return densegcrf::Guarded([&] {
     std::unique_ptr<densegcrf_solution, decltype(&densegcrf_free)> made(
         densegcrf::AcquireSolution(*problem), densegcrf_free);
-    made->Forward(*problem, unary, embeddings, x);
+    made->Forward(*problem, unary, pairwise, x);
     *solution = made.release();
   });
 }
 
-int densegcrf_backward(densegcrf_solution* solution, const void* embeddings,
+int densegcrf_backward(densegcrf_solution* solution, const void* pairwise,
                        const void* grad_x, void* grad_unary,
-                       void* grad_embeddings) {
-  return densegcrf::Guarded([&] {
-    solution->Backward(embeddings, grad_x, grad_unary, grad_embeddings);
-  });
+                       void* grad_pairwise) {
+  return densegcrf::Guarded(
+      [&] { solution->Backward(pairwise, grad_x, grad_unary, grad_pairwise); });
 }
 
 void densegcrf_report(const densegcrf_solution* solution, double* out) {

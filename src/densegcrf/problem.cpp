@@ -2,24 +2,12 @@
 
 #include <climits>
 #include <cmath>
-#include <sstream>
 #include <stdexcept>
-#include <string>
+
+#include "messages.hpp"
 
 namespace densegcrf {
 namespace {
-
-template <typename... Parts>
-std::string Join(const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  return text.str();
-}
-
-template <typename... Parts>
-void Require(bool condition, const Parts&... parts) {
-  if (!condition) throw std::invalid_argument(Join(parts...));
-}
 
 constexpr char kNonFinite[] =
     " NaN or infinity. Check what produced them; if training has diverged, "
@@ -52,22 +40,31 @@ void Validate(const Shape& shape, Method method) {
           ", but D = ", shape.dimension, ". Use the AUTO or CG solver.");
 }
 
-void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass) {
+void RequireSolution(bool exists) {
+  Require(exists,
+          "there is no solution of this shape to differentiate. Run the "
+          "forward pass first.");
+}
+
+void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass,
+                   Model model) {
+  const bool dense = model == Model::kDense;
+  const char* pairwise = dense ? "the embeddings" : "the weights";
   for (std::size_t image = 0; image < summaries.size(); ++image) {
     const Summary& summary = summaries[image];
     switch (summary.status) {
       case Status::kConverged:
         break;
-      case Status::kNonFiniteEmbeddings:
+      case Status::kNonFinitePairwise:
         throw std::invalid_argument(
-            Join("the embeddings of image ", image, " hold", kNonFinite));
+            Join(pairwise, " of image ", image, " hold", kNonFinite));
       case Status::kNonFiniteRightHandSide:
         throw std::invalid_argument(
             Join(pass == Pass::kForward ? "the unary scores" : "the gradients",
                  " of image ", image, " hold", kNonFinite));
-      case Status::kEmbeddingsChanged:
+      case Status::kPairwiseChanged:
         throw std::invalid_argument(
-            Join("the embeddings of image ", image,
+            Join(pairwise, " of image ", image,
                  " have changed since the forward pass. Leave them alone "
                  "until after the backward pass, or solve again."));
       case Status::kOverflow:
@@ -78,15 +75,18 @@ void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass) {
       case Status::kIllConditioned:
         throw std::runtime_error(
             Join("the system for image ", image,
-                 " is too ill-conditioned to solve accurately: the embeddings "
-                 "are huge beside lambda. Scale them down or raise lambda; if "
+                 " is too ill-conditioned to solve accurately: ", pairwise,
+                 " are huge beside lambda",
+                 dense ? "" : ", or tolerance is too small",
+                 ". Scale them down or raise lambda; if "
                  "training has diverged, lower the learning rate."));
       case Status::kNoConvergence:
-        throw std::runtime_error(Join(
-            "conjugate gradients did not converge for image ", image,
-            ": the residual is ", summary.residual, " after ", summary.steps,
-            " steps. Use the AUTO solver, or raise max_steps, tolerance "
-            "or lambda."));
+        throw std::runtime_error(
+            Join("conjugate gradients did not converge for image ", image,
+                 ": the residual is ", summary.residual, " after ",
+                 summary.steps, " steps. ",
+                 dense ? "Use the AUTO solver" : "Scale the weights down",
+                 ", or raise max_steps, tolerance or lambda."));
     }
   }
 }

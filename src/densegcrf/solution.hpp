@@ -10,13 +10,14 @@
 
 #include "densegcrf/c_api.h"
 #include "densegcrf/dense_solver.hpp"
+#include "densegcrf/sparse_solver.hpp"
 
 struct densegcrf_solution {
   virtual ~densegcrf_solution() = default;
   virtual void Forward(const densegcrf_problem& problem, const void* unary,
-                       const void* embeddings, void* x) = 0;
-  virtual void Backward(const void* embeddings, const void* grad_x,
-                        void* grad_unary, void* grad_embeddings) = 0;
+                       const void* pairwise, void* x) = 0;
+  virtual void Backward(const void* pairwise, const void* grad_x,
+                        void* grad_unary, void* grad_pairwise) = 0;
   virtual const std::vector<densegcrf::Summary>& summaries() const = 0;
 };
 
@@ -35,7 +36,22 @@ inline int Narrow(std::int64_t value, const char* name) {
   return static_cast<int>(value);
 }
 
-template <typename Backend>
+inline void ReadShape(const densegcrf_problem& problem, Shape* shape) {
+  *shape = {Narrow(problem.batch, "the batch size"),
+            Narrow(problem.dimension, "D"), problem.size};
+}
+
+inline void ReadShape(const densegcrf_problem& problem, SparseShape* shape) {
+  *shape = {Narrow(problem.batch, "the batch size"),
+            Narrow(problem.labels, "L"),
+            Narrow(problem.height, "H"),
+            Narrow(problem.width, "W"),
+            Narrow(problem.neighbors, "neighbors"),
+            problem.potts != 0};
+  Validate(*shape, problem.dimension);
+}
+
+template <template <typename> class Solver, typename Backend>
 class Solution : public densegcrf_solution {
  public:
   using T = typename Backend::Scalar;
@@ -44,24 +60,23 @@ class Solution : public densegcrf_solution {
   explicit Solution(Arguments... arguments) : backend_(arguments...) {}
 
   void Forward(const densegcrf_problem& problem, const void* unary,
-               const void* embeddings, void* x) override {
+               const void* pairwise, void* x) override {
     Options options;
     options.lambda = problem.lambda;
     options.method = static_cast<Method>(problem.method);
     options.tolerance = problem.tolerance;
     options.max_steps = Narrow(problem.max_steps, "max_steps");
-    shape_ = {Narrow(problem.batch, "the batch size"),
-              Narrow(problem.dimension, "D"), problem.size};
+    ReadShape(problem, &shape_);
     solver_.Forward(backend_, options, shape_, static_cast<const T*>(unary),
-                    static_cast<const T*>(embeddings), static_cast<T*>(x));
+                    static_cast<const T*>(pairwise), static_cast<T*>(x));
   }
 
-  void Backward(const void* embeddings, const void* grad_x, void* grad_unary,
-                void* grad_embeddings) override {
+  void Backward(const void* pairwise, const void* grad_x, void* grad_unary,
+                void* grad_pairwise) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    solver_.Backward(backend_, shape_, static_cast<const T*>(embeddings),
+    solver_.Backward(backend_, shape_, static_cast<const T*>(pairwise),
                      static_cast<const T*>(grad_x), static_cast<T*>(grad_unary),
-                     static_cast<T*>(grad_embeddings));
+                     static_cast<T*>(grad_pairwise));
   }
 
   const std::vector<Summary>& summaries() const override {
@@ -70,8 +85,8 @@ class Solution : public densegcrf_solution {
 
  private:
   Backend backend_;
-  Shape shape_;
-  DenseSolver<Backend> solver_;
+  typename Solver<Backend>::ShapeType shape_;
+  Solver<Backend> solver_;
   std::mutex mutex_;
 };
 

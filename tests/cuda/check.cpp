@@ -1,57 +1,17 @@
 // Compares the CUDA library with a reference in extended precision.
 // `make gpu-check` runs this on a GPU, and `make test` on the host stand-in.
 // With --quick it leaves out the paper's size.
-#include <cuda_runtime.h>
-
 #include <cmath>
 #include <cstdio>
 #include <cstring>
-#include <random>
-#include <string>
 #include <vector>
 
-#include "densegcrf/c_api.h"
-#include "densegcrf/cuda_support.cuh"
+#include "harness.hpp"
+#include "sparse_checks.hpp"
 
 namespace {
 
-using densegcrf::Check;
-using Wide = std::vector<long double>;
 enum { kDirect = 1, kCg = 2 };
-
-cudaStream_t stream;
-int passed = 0, failed = 0;
-
-void Report(bool good, const std::string& what) {
-  ++(good ? passed : failed);
-  std::printf("%s %s\n", good ? "ok    " : "FAILED", what.c_str());
-}
-
-// An array on the host, with a twin on the device.
-template <typename T>
-struct Array {
-  explicit Array(std::size_t size) : host(size) { device.Reserve(size); }
-  T* Upload() {
-    Check(cudaMemcpyAsync(device.data(), host.data(), host.size() * sizeof(T),
-                          cudaMemcpyHostToDevice, stream));
-    return device.data();
-  }
-  double ErrorFrom(const Wide& expected) {
-    Check(cudaMemcpyAsync(host.data(), device.data(), host.size() * sizeof(T),
-                          cudaMemcpyDeviceToHost, stream));
-    Check(cudaStreamSynchronize(stream));
-    long double gap = 0, norm = 0;
-    for (std::size_t i = 0; i < host.size(); ++i) {
-      gap += (host[i] - expected[i]) * (host[i] - expected[i]);
-      norm += expected[i] * expected[i];
-    }
-    return static_cast<double>(std::sqrt(gap / norm));
-  }
-  std::vector<T> host;
-  densegcrf::DeviceBuffer<T> device;
-};
-
-constexpr double kLambda = 0.5;
 
 // Appends one image's x, dB and dA, by Gauss-Jordan on [AA' + lambda I | AB A
 // dx].
@@ -94,41 +54,22 @@ void AppendReference(int d, int n, const T* a, const T* b, const T* g, Wide* x,
 }
 
 template <typename T>
-struct Case {
+struct Case : Trial<T> {
   // Rows fall off over three decades, and each is mixed with the one before.
   Case(int method, int batch, int d, int n, double stiffness)
-      : a(1L * batch * d * n),
-        da(a.host.size()),
-        b(batch * n),
-        g(batch * n),
-        x(batch * n),
-        db(batch * n) {
-    problem = {sizeof(T) == 8, batch, d,       n, method, 10000,
-               kLambda,        0,     nullptr, 0, stream};
-    std::mt19937 random(d);
-    std::normal_distribution<double> normal;
-    for (T& value : b.host) value = static_cast<T>(normal(random));
-    for (T& value : g.host) value = static_cast<T>(normal(random));
+      : Trial<T>(batch, n, 1L * d * n, d) {
+    this->problem.method = method;
+    this->problem.dimension = d;
+    this->problem.size = n;
+    Array<T>& a = this->a;
     for (std::size_t i = 0; i < a.host.size(); ++i) {
       const int row = static_cast<int>(i / n % d);
       const double scale =
           std::sqrt(stiffness * kLambda / n) * std::pow(1e-3, 1.0 * row / d);
-      a.host[i] = static_cast<T>(scale * normal(random) / 4 +
+      a.host[i] = static_cast<T>(scale * this->normal(this->random) / 4 +
                                  (row ? 0.9 * a.host[i - n] : 0));
     }
   }
-  ~Case() { densegcrf_free(solution); }
-  int Forward() {
-    return densegcrf_solve(&problem, b.Upload(), a.Upload(), x.device.data(),
-                           &solution);
-  }
-  int Backward() {
-    return densegcrf_backward(solution, a.Upload(), g.Upload(),
-                              db.device.data(), da.device.data());
-  }
-  Array<T> a, da, b, g, x, db;
-  densegcrf_problem problem;
-  densegcrf_solution* solution = nullptr;
 };
 
 template <typename T>
@@ -161,21 +102,9 @@ void Compare(int method, int batch, int d, int n, double stiffness) {
          line);
 }
 
-void ExpectError(int code, const char* words) {
-  Report(code != DENSEGCRF_OK && std::strstr(densegcrf_last_error(), words),
-         std::string("refuses with: ") + words);
-}
-
 void CheckErrors(int method) {
   Case<float> test(method, 2, 5, 300, 100);
-  Report(test.Forward() == DENSEGCRF_OK, "solves");
-  test.a.host.back() += 1e-3f;
-  ExpectError(test.Backward(), "of image 1 have changed");
-  test.b.host.back() = INFINITY;
-  test.a.host.back() = 0;
-  ExpectError(test.Forward(), "unary scores of image 1 hold NaN");
-  test.a.host.front() = NAN;
-  ExpectError(test.Forward(), "embeddings of image 0 hold NaN");
+  CheckBadInputs(test, "embeddings");
   Case<float> hard(method, 1, 40, 9, 1e18);
   hard.problem.max_steps = 3;
   ExpectError(hard.Forward(),
@@ -197,7 +126,9 @@ int main(int count, char** arguments) try {
   Compare<float>(kDirect, 1, 260, 700, 1e4);
   Compare<float>(kDirect, 2, 65, 1031, 1e8);
   Compare<float>(kDirect, 1, 9, 250007, 1e8);  // Several panels in double.
-  if (count < 2 || std::strcmp(arguments[1], "--quick") != 0) {
+  const bool full = count < 2 || std::strcmp(arguments[1], "--quick") != 0;
+  CheckSparse(full);
+  if (full) {
     Compare<float>(kCg, 1, 128, 21 * 41 * 41, 1e4);
     for (const double stiffness : {1e2, 1e4, 1e6, 1e8}) {
       Compare<float>(kDirect, 1, 128, 21 * 41 * 41, stiffness);

@@ -1,11 +1,12 @@
-// Lets the tests reach what pycaffe can't: the layer in double, and its use of
-// the heap.
+// Lets the tests reach what pycaffe can't: the layers in double, and their use
+// of the heap.
 //
-//     layer_probe PLUGIN OPTIONS n D L H W  < unary, embeddings, grad_x
-//                                           > x, dB, dA, allocations
+//     layer_probe PLUGIN TYPE OPTIONS n L C H W  < unary, pairwise, grad_x
+//                                                > x, dB, dA, allocations
 //
-// The streams hold doubles, and may hold any number of problems. The last value
-// counts the calls to operator new in a repeat of both passes.
+// C is the number of pairwise channels. The streams hold doubles, and may hold
+// any number of problems. The last value counts the calls to operator new in a
+// repeat of both passes.
 #include <dlfcn.h>
 
 #include <atomic>
@@ -36,14 +37,14 @@ void* operator new(std::size_t size) {
 }
 
 int main(int count, char** arguments) {
-  if (count != 8 || !dlopen(arguments[1], RTLD_NOW)) return 2;
-  const auto size = [&](int axis) { return std::atoi(arguments[3 + axis]); };
+  if (count != 9 || !dlopen(arguments[1], RTLD_NOW)) return 2;
+  const auto size = [&](int axis) { return std::atoi(arguments[4 + axis]); };
   caffe::LayerParameter parameters;
-  parameters.set_type("DenseGCRF");
-  parameters.mutable_python_param()->set_param_str(arguments[2]);
+  parameters.set_type(arguments[2]);
+  parameters.mutable_python_param()->set_param_str(arguments[3]);
   const auto layer = caffe::LayerRegistry<double>::CreateLayer(parameters);
-  caffe::Blob<double> b(size(0), size(2), size(3), size(4)), x;
-  caffe::Blob<double> a(size(0), size(1) * size(2), size(3), size(4));
+  caffe::Blob<double> b(size(0), size(1), size(3), size(4)), x;
+  caffe::Blob<double> a(size(0), size(2), size(3), size(4));
   const std::vector<caffe::Blob<double>*> bottom{&b, &a}, top{&x};
   const std::vector<bool> both{true, true};
   layer->SetUp(bottom, top);

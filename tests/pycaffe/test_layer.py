@@ -4,41 +4,10 @@ import numpy as np
 import pytest
 
 import reference
-from reference import error, problem
+from crf_nets import check_propagation, feed, net_text, run, worst
+from reference import problem
 
 SOLVERS = ["", "solver: AUTO", "solver: DIRECT", "solver: CG"]
-
-
-def net_text(options="", shapes=([1, 1, 1, 1], [1, 1, 1, 1]), wiring=None, force=True):
-    wiring = wiring or 'bottom: "unary" bottom: "embeddings" top: "scores"'
-    inputs = "".join(
-        f'layer {{ name: "{name}" type: "Input" top: "{name}" '
-        f"input_param {{ shape {{ dim: {shape} }} }} }}\n"
-        for name, shape in zip(("unary", "embeddings"), shapes)
-    )
-    return (
-        f"force_backward: {str(force).lower()}\n{inputs}"
-        f'layer {{ name: "crf" type: "DenseGCRF" {wiring} '
-        f'python_param {{ param_str: "{options}" }} }}'
-    )
-
-
-def feed(net, unary, embeddings):
-    for name, array in (("unary", unary), ("embeddings", embeddings)):
-        net.blobs[name].reshape(*array.shape)
-        net.blobs[name].data[...] = array
-
-
-def run(net, unary, embeddings, grad_x, top="scores"):
-    feed(net, unary, embeddings)
-    x = net.forward()[top].copy()
-    net.blobs[top].diff[...] = grad_x
-    net.backward()
-    return x, net.blobs["unary"].diff, net.blobs["embeddings"].diff
-
-
-def worst(results, expected):
-    return max(map(error, results, expected))
 
 
 @pytest.mark.parametrize("options", SOLVERS)
@@ -65,30 +34,16 @@ def test_lambda_and_reference_pixels(make_net, solver):
 
 @pytest.mark.parametrize("options", SOLVERS[2:])
 def test_in_place(make_net, options):
-    net = make_net(net_text(options, wiring='bottom: "unary" bottom: "embeddings" top: "unary"'))
+    net = make_net(net_text(options, wiring='bottom: "unary" bottom: "pairwise" top: "unary"'))
     inputs = problem((2, 60, 2, 9, 9), 1e4)
     assert worst(run(net, *inputs, top="unary"), reference.dense(*inputs)) < 1e-4
 
 
 @pytest.mark.parametrize("wanted", [(True, False), (False, True), (False, False)])
 def test_propagate_down(make_net, wanted):
-    """A Bias layer on each bottom gives it something to learn, and a sum gives it a loss."""
-    inputs = problem((1, 4, 2, 3, 3))
-    flags = "".join(f" propagate_down: {str(flag).lower()}" for flag in wanted)
-    wiring = f'bottom: "b" bottom: "a" top: "scores" loss_weight: 1 {flags}'
-    text = net_text("", [list(array.shape) for array in inputs[:2]], wiring, force=False)
-    learners = "".join(
-        f'layer {{ name: "{top}" type: "Bias" bottom: "{bottom}" top: "{top}" }}\n'
-        for bottom, top in (("unary", "b"), ("embeddings", "a"))
-    )
-    net = make_net(text.replace('layer { name: "crf"', learners + 'layer { name: "crf"'))
-    feed(net, *inputs[:2])
-    net.forward()
-    net.blobs["b"].diff[...] = net.blobs["a"].diff[...] = 7
-    net.backward()
-    expected = reference.dense(*inputs[:2], np.ones_like(inputs[2]))[1:]
-    for name, flag, gradient in zip("ba", wanted, expected):
-        assert error(net.blobs[name].diff, gradient if flag else np.full_like(gradient, 7)) < 1e-5
+    unary, embeddings, _ = problem((1, 4, 2, 3, 3))
+    expected = reference.dense(unary, embeddings, np.ones_like(unary))[1:]
+    check_propagation(make_net, "DenseGCRF", "", unary, embeddings, wanted, expected)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +63,7 @@ def test_propagate_down(make_net, wanted):
         ({"shapes": ([1, 2, 1, 3, 3], [1, 4, 3, 3])}, "1 x 2 x 1 x 3 x 3"),
         ({"shapes": ([1, 2, 0, 3], [1, 4, 0, 3])}, "at least 1"),
         ({"wiring": 'bottom: "unary" top: "scores"'}, "two bottoms"),
-        ({"wiring": 'bottom: "unary" bottom: "embeddings"'}, "one top"),
+        ({"wiring": 'bottom: "unary" bottom: "pairwise"'}, "one top"),
     ],
 )
 def test_a_bad_net_is_an_exception(make_net, changes, message):

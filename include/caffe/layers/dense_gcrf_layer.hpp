@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "caffe/blob.hpp"
-#include "caffe/layer.hpp"
+#include "caffe/layers/gcrf_layer.hpp"
 #include "densegcrf/cpu_backend.hpp"
 #include "densegcrf/dense_solver.hpp"
 
@@ -18,13 +17,13 @@ namespace caffe {
  * bottom[1]  embeddings A,    n x (D*L) x H x W, with channel d*L + l
  * top[0]     scores x,        n x L x H x W; may be bottom[0]
  *
- * The options are in densegcrf.proto. The layer counts its own blobs, because
- * Caffe's count would kill the Python interpreter rather than throw.
+ * The options are in densegcrf.proto.
  */
 template <typename Dtype>
-class DenseGCRFLayer : public Layer<Dtype> {
+class DenseGCRFLayer : public GCRFLayer<Dtype, densegcrf::Shape> {
  public:
-  explicit DenseGCRFLayer(const LayerParameter& param) : Layer<Dtype>(param) {}
+  explicit DenseGCRFLayer(const LayerParameter& param)
+      : GCRFLayer<Dtype, densegcrf::Shape>(param) {}
   void LayerSetUp(const vector<Blob<Dtype>*>& bottom,
                   const vector<Blob<Dtype>*>& top) override;
   void Reshape(const vector<Blob<Dtype>*>& bottom,
@@ -48,12 +47,8 @@ class DenseGCRFLayer : public Layer<Dtype> {
  private:
   struct Gpu;  // Only the .cu file can see the CUDA back end.
 
-  bool HasBackwardWork(const vector<Blob<Dtype>*>& top,
-                       const vector<bool>& propagate_down,
-                       const vector<Blob<Dtype>*>& bottom) const;
-  densegcrf::Shape ShapeOf(const vector<Blob<Dtype>*>& bottom) const;
+  densegcrf::Shape ShapeOf(const vector<Blob<Dtype>*>& bottom) const override;
 
-  densegcrf::Options options_;
   double reference_pixels_ = 0;
   densegcrf::DenseSolver<densegcrf::CpuBackend<Dtype>> cpu_solver_;
   shared_ptr<Gpu> gpu_;

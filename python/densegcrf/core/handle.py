@@ -1,4 +1,4 @@
-"""A dense solve on raw addresses, which any array library can be put in front of."""
+"""A solve on raw addresses, which any array library can be put in front of."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import functools
 from typing import NoReturn, Sequence
 
 from densegcrf.core import library
+
+_EMBEDDINGS = "embeddings n x (D*L) x H x W"
+_WEIGHTS = "weights n x C x H x W"
 
 
 @functools.lru_cache(maxsize=64)
@@ -24,11 +27,11 @@ def describe(
     Callers share the result, so they must copy it to change it.
     """
     if len(unary_shape) != 4 or len(embeddings_shape) != 4:
-        _refuse_shapes(unary_shape, embeddings_shape)
+        _refuse_shapes(unary_shape, embeddings_shape, _EMBEDDINGS)
     batch, labels, height, width = unary_shape
     dimension = embeddings_shape[1] // labels if labels else 0
     if embeddings_shape != (batch, dimension * labels, height, width):
-        _refuse_shapes(unary_shape, embeddings_shape)
+        _refuse_shapes(unary_shape, embeddings_shape, _EMBEDDINGS)
     method = library.METHODS.get(str(solver).lower())
     if method is None:
         raise ValueError(f"solver must be 'auto', 'direct' or 'cg', not {solver!r}.")
@@ -46,31 +49,65 @@ def describe(
     )
 
 
-def _refuse_shapes(unary_shape: Sequence[int], embeddings_shape: Sequence[int]) -> NoReturn:
+@functools.lru_cache(maxsize=64)
+def describe_sparse(
+    unary_shape: Sequence[int],
+    weights_shape: Sequence[int],
+    is_double: bool,
+    lam: float,
+    neighbors: int,
+    potts: bool,
+    tolerance: float | None,
+    max_steps: int,
+) -> library.Problem:
+    """The same for the sparse model."""
+    if len(unary_shape) != 4 or len(weights_shape) != 4:
+        _refuse_shapes(unary_shape, weights_shape, _WEIGHTS)
+    batch, labels, height, width = unary_shape
+    if weights_shape != (batch, weights_shape[1], height, width):
+        _refuse_shapes(unary_shape, weights_shape, _WEIGHTS)
+    if neighbors not in (4, 8, 12):
+        raise ValueError(f"neighbors must be 4, 8 or 12, but is {neighbors!r}.")
+    return library.Problem(
+        is_double,
+        batch,
+        weights_shape[1],
+        max_steps=max_steps,
+        lam=lam,
+        tolerance=tolerance or 0,
+        is_sparse=True,
+        labels=labels,
+        height=height,
+        width=width,
+        neighbors=int(neighbors),
+        potts=bool(potts),
+    )
+
+
+def _refuse_shapes(unary: Sequence[int], pairwise: Sequence[int], expected: str) -> NoReturn:
     raise ValueError(
-        "unary must be n x L x H x W and embeddings n x (D*L) x H x W, but they are "
-        f"{tuple(unary_shape)} and {tuple(embeddings_shape)}. For one image, add an axis: "
-        "array[None]."
+        f"unary must be n x L x H x W and {expected}, but they are {tuple(unary)} and "
+        f"{tuple(pairwise)}. For one image, add an axis: array[None]."
     )
 
 
 class Handle:
-    """Owns the native state of one solve: its factors, and its own copy of x."""
+    """Owns the native state of one solve: what it prepared, and its own copy of x."""
 
     __slots__ = ("_batch", "_native", "_pointer")
 
     def __init__(
-        self, native: ctypes.CDLL, problem: library.Problem, unary: int, embeddings: int, x: int
+        self, native: ctypes.CDLL, problem: library.Problem, unary: int, pairwise: int, x: int
     ) -> None:
         self._native, self._pointer, self._batch = native, ctypes.c_void_p(), problem.batch
-        if code := native.densegcrf_solve(problem, unary, embeddings, x, self._pointer):
+        if code := native.densegcrf_solve(problem, unary, pairwise, x, self._pointer):
             raise library.error_from(native, code)
 
     def backward(
-        self, embeddings: int, grad_x: int, grad_unary: int | None, grad_embeddings: int | None
+        self, pairwise: int, grad_x: int, grad_unary: int | None, grad_pairwise: int | None
     ) -> None:
         if code := self._native.densegcrf_backward(
-            self._pointer, embeddings, grad_x, grad_unary, grad_embeddings
+            self._pointer, pairwise, grad_x, grad_unary, grad_pairwise
         ):
             raise library.error_from(self._native, code)
 

@@ -27,6 +27,12 @@ class Problem(ctypes.Structure):
         ("gemv", c_void_p),
         ("device", c_int64),
         ("stream", c_void_p),
+        ("is_sparse", c_int64),
+        ("labels", c_int64),
+        ("height", c_int64),
+        ("width", c_int64),
+        ("neighbors", c_int64),
+        ("potts", c_int64),
     )
 
 

@@ -68,24 +68,6 @@ bool UsesInt16(int dimension) {
 }
 
 template <typename T>
-const TypedKernels<T>& KernelsFor() {
-  if constexpr (std::is_same_v<T, float>) {
-    return ActiveKernels().for_float;
-  } else {
-    return ActiveKernels().for_double;
-  }
-}
-
-template <typename T, typename V>
-const PassKernels<T, V>& PassKernelsFor() {
-  if constexpr (std::is_same_v<T, V>) {
-    return KernelsFor<T>().pass;
-  } else {
-    return KernelsFor<T>().pass_in_double;
-  }
-}
-
-template <typename T>
 GramKernel<T> GramKernelFor(GramPrecision precision, int dimension) {
   if constexpr (std::is_same_v<T, float>) {
     if (precision == GramPrecision::kRough) {

@@ -2,6 +2,7 @@
 #include "kernels.hpp"
 
 #include "cholesky.hpp"
+#include "edges.hpp"
 #include "gram.hpp"
 #include "passes.hpp"
 
@@ -9,12 +10,15 @@ namespace densegcrf {
 namespace {
 
 template <typename T>
-constexpr TypedKernels<T> kTyped = {{Project<T, T>, Expand<T, T>},
-                                    {Project<T, double>, Expand<T, double>},
-                                    ProjectAndAddGram<RealFormat<double>, T>,
-                                    Amend<T>,
-                                    Dot<T>,
-                                    RankTwo<T>};
+constexpr TypedKernels<T> kTyped = {
+    {Project<T, T>, Expand<T, T>, AddToEnds<true, T, T>},
+    {Project<T, double>, Expand<T, double>, AddToEnds<true, T, double>},
+    ProjectAndAddGram<RealFormat<double>, T>,
+    Amend<T>,
+    Dot<T>,
+    RankTwo<T>,
+    AddToEnds<false, T, T>,
+    WriteSlopes<T>};
 
 #ifdef __SSE2__
 constexpr GramKernel<float> kInt16Gram = ProjectAndAddGram<Int16Format, float>;

@@ -3,6 +3,8 @@
 #ifndef DENSEGCRF_CPU_KERNELS_HPP_
 #define DENSEGCRF_CPU_KERNELS_HPP_
 
+#include <type_traits>
+
 #include "densegcrf/backend.hpp"
 
 namespace densegcrf {
@@ -31,6 +33,26 @@ struct Chunk {
   bool distant;  // A is too large for the caches, so prefetching pays.
 };
 
+// The general sparse G-CRF's edges in one direction, from a run of pixels. Here
+// and in the kernels that take one, pointers are to the run's first pixel.
+template <typename T>
+struct Run {
+  const T* weights;  // L x L planes.
+  const T* inside;   // 1 where a pixel has this edge, and 0 elsewhere.
+  int labels;
+  Index pixels;  // In a plane.
+  Index offset;  // From an edge's start to its end.
+  Index count;
+
+  __attribute__((always_inline)) Index Plane(int l, int m) const {
+    return (Index{l} * labels + m) * pixels;
+  }
+};
+
+// Adds to L planes of sums, which are `stride` apart.
+template <typename T, typename V>
+using EdgeKernel = void (*)(Run<T> run, const V* x, V* sums, Index stride);
+
 // Vectors of length N point at the chunk's first column, and sums are added to.
 template <typename T, typename V>
 struct PassKernels {
@@ -38,6 +60,7 @@ struct PassKernels {
                   Statistics* statistics);
   void (*expand)(const Chunk<T>& a, double lambda, const T* b, const double* z,
                  V* x, double* ax, Statistics* statistics);
+  EdgeKernel<T, V> add_pulls;
 };
 
 // Projects v, and adds the chunk's AA' to the upper triangle of gram, and junk
@@ -59,6 +82,8 @@ struct TypedKernels {
   void (*rank_two)(int rows, int columns, Index stride, double scale,
                    const double* w, const T* x, const double* z, const T* y,
                    T* out, bool distant);
+  EdgeKernel<T, T> add_degrees;
+  void (*write_slopes)(Run<T> run, const double* x, const double* g, T* out);
 };
 
 struct Kernels {
@@ -80,6 +105,24 @@ extern const Kernels kBaselineKernels, kAvx2Kernels, kAvx512Kernels;
 
 // Throws std::invalid_argument if DENSEGCRF_SIMD is set to an unknown name.
 const Kernels& ActiveKernels();
+
+template <typename T>
+const TypedKernels<T>& KernelsFor() {
+  if constexpr (std::is_same_v<T, float>) {
+    return ActiveKernels().for_float;
+  } else {
+    return ActiveKernels().for_double;
+  }
+}
+
+template <typename T, typename V>
+const PassKernels<T, V>& PassKernelsFor() {
+  if constexpr (std::is_same_v<T, V>) {
+    return KernelsFor<T>().pass;
+  } else {
+    return KernelsFor<T>().pass_in_double;
+  }
+}
 
 }  // namespace densegcrf
 

@@ -2,20 +2,23 @@
 #include "../solution.hpp"
 
 #include "densegcrf/cpu_backend.hpp"
+#include "densegcrf/cpu_sparse_backend.hpp"
 
 namespace densegcrf {
 namespace {
 
 template <typename T>
-densegcrf_solution* NewSolution(void* gemv) {
-  return new Solution<CpuBackend<T>>(reinterpret_cast<GemvFunction<T>>(gemv));
+densegcrf_solution* NewSolution(const densegcrf_problem& problem) {
+  if (problem.is_sparse) return new Solution<SparseSolver, CpuSparseBackend<T>>;
+  return new Solution<DenseSolver, CpuBackend<T>>(
+      reinterpret_cast<GemvFunction<T>>(problem.gemv));
 }
 
 }  // namespace
 
 densegcrf_solution* AcquireSolution(const densegcrf_problem& problem) {
-  return problem.is_double ? NewSolution<double>(problem.gemv)
-                           : NewSolution<float>(problem.gemv);
+  return problem.is_double ? NewSolution<double>(problem)
+                           : NewSolution<float>(problem);
 }
 
 void ReleaseSolution(densegcrf_solution* solution) noexcept { delete solution; }

@@ -40,7 +40,7 @@ dim3 RowGrid(Matrix<T> a) {
 
 template <typename T>
 void CudaBackend<T>::Prepare(const Shape& shape) {
-  Check(cublasGetStream(handle_, &stream_));
+  FindStream();
   partial_sums_.Reserve(
       std::max(kMaxDotParts, 2 * kMaxRowParts * shape.dimension));
   wide_x_.Reserve(shape.size);

@@ -13,29 +13,11 @@ namespace {
 
 constexpr int kCholeskyBlock = 32;
 
-// Every thread of the block must call this, and gets the total.
-__device__ double BlockSum(double value) {
-  __shared__ double sums[kBlockThreads];
-  const int thread = threadIdx.x;
-  sums[thread] = value;
-  __syncthreads();
-  for (int half = kBlockThreads / 2; half > 0; half /= 2) {
-    if (thread < half) sums[thread] += sums[thread + half];
-    __syncthreads();
-  }
-  const double total = sums[0];
-  __syncthreads();  // Or the next call could overwrite it first.
-  return total;
-}
-
 // out[block] = the block's share of the sum of term(i).
 template <typename Term>
 __global__ void SumKernel(Index count, Term term, double* out) {
   double sum = 0;
-  for (Index i = Index{blockIdx.x} * kBlockThreads + threadIdx.x; i < count;
-       i += Index{gridDim.x} * kBlockThreads) {
-    sum += term(i);
-  }
+  ForOwnItems(count, [&](Index i) { sum += term(i); });
   sum = BlockSum(sum);
   if (threadIdx.x == 0) out[blockIdx.x] = sum;
 }

@@ -10,6 +10,7 @@
 
 #include "../solution.hpp"
 #include "densegcrf/cuda_backend.cuh"
+#include "densegcrf/cuda_sparse_backend.cuh"
 
 namespace densegcrf {
 namespace {
@@ -31,6 +32,15 @@ class OnDevice {
   int device_, previous_ = 0;
 };
 
+template <typename T>
+densegcrf_solution* NewSolution(const densegcrf_problem& problem,
+                                cublasHandle_t handle) {
+  if (problem.is_sparse) {
+    return new Solution<SparseSolver, CudaSparseBackend<T>>(handle);
+  }
+  return new Solution<DenseSolver, CudaBackend<T>>(handle);
+}
+
 class DeviceSolution : public densegcrf_solution {
  public:
   explicit DeviceSolution(const densegcrf_problem& problem)
@@ -40,11 +50,8 @@ class DeviceSolution : public densegcrf_solution {
     Check(cublasCreate(&handle));
     handle_.reset(handle);
     Check(cublasSetStream(handle, static_cast<cudaStream_t>(problem.stream)));
-    if (problem.is_double) {
-      solution_ = std::make_unique<Solution<CudaBackend<double>>>(handle);
-    } else {
-      solution_ = std::make_unique<Solution<CudaBackend<float>>>(handle);
-    }
+    solution_.reset(problem.is_double ? NewSolution<double>(problem, handle)
+                                      : NewSolution<float>(problem, handle));
   }
 
   bool Suits(const densegcrf_problem& problem) const {
@@ -52,15 +59,15 @@ class DeviceSolution : public densegcrf_solution {
   }
 
   void Forward(const densegcrf_problem& problem, const void* unary,
-               const void* embeddings, void* x) override {
+               const void* pairwise, void* x) override {
     const OnDevice scope(device_);
-    solution_->Forward(problem, unary, embeddings, x);
+    solution_->Forward(problem, unary, pairwise, x);
   }
 
-  void Backward(const void* embeddings, const void* grad_x, void* grad_unary,
-                void* grad_embeddings) override {
+  void Backward(const void* pairwise, const void* grad_x, void* grad_unary,
+                void* grad_pairwise) override {
     const OnDevice scope(device_);
-    solution_->Backward(embeddings, grad_x, grad_unary, grad_embeddings);
+    solution_->Backward(pairwise, grad_x, grad_unary, grad_pairwise);
   }
 
   const std::vector<Summary>& summaries() const override {
@@ -68,13 +75,14 @@ class DeviceSolution : public densegcrf_solution {
   }
 
  private:
-  using Key = std::tuple<bool, std::int64_t, void*>;
+  using Key = std::tuple<bool, bool, std::int64_t, void*>;
   struct Destroy {
     void operator()(cublasHandle_t handle) const { cublasDestroy(handle); }
   };
 
   static Key KeyOf(const densegcrf_problem& problem) {
-    return {problem.is_double != 0, problem.device, problem.stream};
+    return {problem.is_double != 0, problem.is_sparse != 0, problem.device,
+            problem.stream};
   }
 
   Key key_;

@@ -1,0 +1,139 @@
+// The kernels that stream through the general sparse G-CRF's weights.
+//
+// They take a tile of the L x L block at a time, through a run of pixels. Each
+// weight is read once, for both of its ends, and the tile's few planes are
+// streams that the processor prefetches.
+#ifndef DENSEGCRF_CPU_EDGES_HPP_
+#define DENSEGCRF_CPU_EDGES_HPP_
+
+#include "densegcrf/sparse_edge.hpp"
+#include "kernels.hpp"
+#include "simd.hpp"
+
+namespace densegcrf {
+namespace {
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+// kCount entries, which is a whole vector of V or one.
+template <typename V, int kCount, typename T>
+DENSEGCRF_INLINE Vector<V, kCount> LoadSome(const T* from) {
+  if constexpr (kCount == 1) {
+    return Vector<V, 1>{*from};
+  } else {
+    return LoadAs<V>(from);
+  }
+}
+
+template <typename V, int kCount>
+DENSEGCRF_INLINE void AddTo(Vector<V, kCount> value, V* to) {
+  Store<V, kCount>(Load<V, kCount>(to) + value, to);
+}
+
+// value, with its sign flipped wherever w's sign bit is set.
+template <typename V, int kCount>
+DENSEGCRF_INLINE Vector<V, kCount> TimesSign(Vector<V, kCount> value,
+                                             Vector<V, kCount> w) {
+  using Word = std::conditional_t<sizeof(V) == 4, std::uint32_t, std::uint64_t>;
+  using Bits = Vector<Word, kCount>;
+  constexpr Word kSign = Word{1} << (8 * sizeof(V) - 1);
+  return Vector<V, kCount>(Bits(value) ^ (Bits(w) & kSign));
+}
+
+// Calls visit(rows, columns, lanes, l, m, pixel) on tiles that start at row l
+// and column m. The first three are compile-time counts.
+template <typename V, int kRows, int kColumns, typename T, typename Visit>
+DENSEGCRF_INLINE void ForEachTile(const Run<T>& run, const Visit& visit) {
+  ForEachBlock<kRows>(run.labels, [&](auto rows, int l) {
+    ForEachBlock<kColumns>(run.labels, [&](auto columns, int m) {
+      Index pixel = 0;
+      for (; pixel + kLanes<V> <= run.count; pixel += kLanes<V>) {
+        visit(rows, columns, Constant<kLanes<V>>{}, l, m, pixel);
+      }
+      for (; pixel < run.count; ++pixel) {
+        visit(rows, columns, Constant<1>{}, l, m, pixel);
+      }
+    });
+  });
+}
+
+// Adds Pull() to the sums at both ends of each edge; or |w|, without kPulls.
+template <bool kPulls, typename T, typename V>
+__attribute__((flatten)) void AddToEnds(Run<T> run, const V* x, V* sums,
+                                        Index stride) {
+  ForEachTile<V, 4, 4>(run, [=](auto rows, auto columns, auto lanes, int l,
+                                int m, Index pixel) {
+    constexpr int kRows = decltype(rows)::value;
+    constexpr int kColumns = decltype(columns)::value;
+    constexpr int kCount = decltype(lanes)::value;
+    using Values = Vector<V, kCount>;
+    const Values inside = LoadSome<V, kCount>(run.inside + pixel);
+    const Index end = pixel + run.offset;
+    Values starts[kRows] = {}, start_sums[kRows] = {};
+    DENSEGCRF_UNROLL
+    for (int r = 0; r < kRows * kPulls; ++r) {
+      starts[r] = inside * Load<V, kCount>(x + (l + r) * run.pixels + pixel);
+    }
+    DENSEGCRF_UNROLL
+    for (int c = 0; c < kColumns; ++c) {
+      Values other = {}, end_sum = {};
+      if (kPulls)
+        other = inside * Load<V, kCount>(x + (m + c) * run.pixels + end);
+      DENSEGCRF_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Values w =
+            LoadSome<V, kCount>(run.weights + run.Plane(l + r, m + c) + pixel);
+        const Values size = TimesSign<V, kCount>(w, w);
+        const Values stretch =
+            kPulls ? starts[r] + TimesSign<V, kCount>(other, w) : inside;
+        start_sums[r] += size * stretch;
+        end_sum += (kPulls ? w : size) * stretch;
+      }
+      AddTo<V, kCount>(end_sum, sums + (m + c) * stride + end);
+    }
+    DENSEGCRF_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      AddTo<V, kCount>(start_sums[r], sums + (l + r) * stride + pixel);
+    }
+  });
+}
+
+template <typename T>
+__attribute__((flatten)) void WriteSlopes(Run<T> run, const double* x,
+                                          const double* g, T* out) {
+  ForEachTile<double, 2, 4>(
+      run, [=](auto rows, auto columns, auto lanes, int l, int m, Index pixel) {
+        constexpr int kRows = decltype(rows)::value;
+        constexpr int kCount = decltype(lanes)::value;
+        using Values = Vector<double, kCount>;
+        const auto load = [&](const auto* from) {
+          return LoadSome<double, kCount>(from + pixel);
+        };
+        const Values factor = -load(run.inside);
+        Values x_starts[kRows], g_starts[kRows];
+        DENSEGCRF_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          x_starts[r] = load(x + (l + r) * run.pixels);
+          g_starts[r] = factor * load(g + (l + r) * run.pixels);
+        }
+        DENSEGCRF_UNROLL
+        for (int c = 0; c < decltype(columns)::value; ++c) {
+          const Index end = (m + c) * run.pixels + run.offset;
+          const Values x_end = load(x + end), g_end = factor * load(g + end);
+          DENSEGCRF_UNROLL
+          for (int r = 0; r < kRows; ++r) {
+            const Index plane = run.Plane(l + r, m + c);
+            const Values slope = Slope(load(run.weights + plane), x_starts[r],
+                                       x_end, g_starts[r], g_end);
+            Store<T, kCount>(__builtin_convertvector(slope, Vector<T, kCount>),
+                             out + plane + pixel);
+          }
+        }
+      });
+}
+
+}  // namespace
+}  // namespace densegcrf
+
+#endif  // DENSEGCRF_CPU_EDGES_HPP_

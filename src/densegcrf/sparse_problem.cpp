@@ -1,0 +1,33 @@
+#include "densegcrf/sparse_problem.hpp"
+
+#include <algorithm>
+#include <climits>
+
+#include "messages.hpp"
+
+namespace densegcrf {
+
+void Validate(const SparseShape& shape, Index channels) {
+  Require(shape.neighbors == 4 || shape.neighbors == 8 || shape.neighbors == 12,
+          "neighbors must be 4, 8 or 12, but is ", shape.neighbors, ".");
+  Require(shape.batch >= 0 && shape.labels > 0 && shape.height > 0 &&
+              shape.width > 0,
+          "L, H and W must each be at least 1, but they are ", shape.labels,
+          ", ", shape.height, " and ", shape.width, ".");
+  Require(!shape.potts || shape.labels > 1,
+          "Potts weights act between different labels, so with L = 1 they "
+          "would couple nothing. Use the general variant: leave out potts.");
+  const double labels = shape.labels;
+  const double planes = std::max(
+      labels, shape.neighbors / 2 * (shape.potts ? 1 : labels * labels));
+  Require(planes * shape.pixels() <= INT_MAX, "an image has ",
+          planes * shape.pixels(), " scores or weights, beyond the limit of ",
+          INT_MAX, ". Use a smaller grid, or fewer labels or neighbors.");
+  Require(channels == shape.channels(), "the weights must have ",
+          shape.channels(), " channels (neighbors/2",
+          shape.potts ? "" : " * L * L", ", with ", shape.neighbors,
+          " neighbors and L = ", shape.labels, "), but they have ", channels,
+          ". Change their number, or the options neighbors and potts.");
+}
+
+}  // namespace densegcrf
