@@ -5,7 +5,7 @@ NATIVE := $(shell find include src tests benchmarks -name '*.[ch]pp' -o -name '*
 CORE := python/densegcrf/core/libdensegcrf.so
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format bench gpu-check clean
+.PHONY: demo test lint format prototxt bench gpu-check clean
 
 demo: $(CORE)
 	$(BIN)/densegcrf demo --out demo
@@ -30,6 +30,12 @@ format: .venv/.lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(NATIVE)
+
+prototxt: $(CORE)
+	rm -rf prototxt
+	for task in voc parts saliency; do \
+	  $(BIN)/densegcrf generate --task $$task --out prototxt/$$task && rmdir prototxt/$$task/caffe; \
+	done
 
 # Those two variables, where they are set, would slow the peers.
 bench: $(CORE) .venv/.bench

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from commands import densegcrf, refusal
-from densegcrf.data.images import write_labels
+from densegcrf.data.images import write_image, write_labels
+from densegcrf.metrics import IoU, gain
+from densegcrf.tasks import Task
 
 
 @pytest.fixture
@@ -41,3 +43,43 @@ def test_refusals(folders):
     assert "same size" in refusal("evaluate", "--task", "voc", *folders)
     (folders[3] / "a.png").unlink()
     assert "no labels for" in refusal("evaluate", "--task", "voc", *folders)
+
+
+def test_saliency_scores_match_their_definition(tmp_path):
+    random = np.random.default_rng(0)
+    curves, errors = [], []
+    for folder in ("maps", "masks"):
+        (tmp_path / folder).mkdir()
+    for name, size in enumerate([(9, 7), (20, 3), (5, 5)]):
+        mask = random.random(size) < 0.3
+        values = (random.integers(20, 150, size) + 60 * mask).astype(np.uint8)
+        write_image(tmp_path / f"maps/{name}.png", values)
+        write_image(tmp_path / f"masks/{name}.png", np.uint8(255) * mask)
+        stretched = (values - values.min()) / float(np.ptp(values))
+        chosen = [stretched >= level / 255 for level in range(256)]
+        curves.append([((c & mask).sum() / c.sum(), (c & mask).sum() / mask.sum()) for c in chosen])
+        errors.append(abs(stretched - mask).mean())
+    precision, recall = np.mean(curves, axis=0).T
+    folders = ["--predictions", tmp_path / "maps", "--labels", tmp_path / "masks"]
+    scores = json.loads(densegcrf("evaluate", "--task", "saliency", *folders, "--json").stdout)
+    assert scores["max_f"] == pytest.approx(
+        max(1.3 * precision * recall / (0.3 * precision + recall))
+    )
+    assert scores["mae"] == pytest.approx(np.mean(errors))
+
+
+def test_the_interval_is_that_of_resampled_confusion_matrices():
+    random, metric = np.random.default_rng(0), IoU(Task.numbered(3))
+    truth = random.integers(3, size=(30, 40), dtype=np.uint8)
+    guesses = [np.where(random.random(truth.shape) < p, truth, 0) for p in (0.7, 0.6)]
+
+    def miou(guess, chosen):
+        a, b = truth[chosen][..., None] == range(3), guess[chosen][..., None] == range(3)
+        return np.mean((a & b).sum((0, 1)) / (a | b).sum((0, 1)))
+
+    draws = [
+        miou(guesses[0], c) - miou(guesses[1], c) for c in random.integers(30, size=(2000, 30))
+    ]
+    result = gain(metric, *(np.array(list(map(metric.row, truth, guess))) for guess in guesses))
+    assert result["value"] == pytest.approx(miou(guesses[0], ...) - miou(guesses[1], ...))
+    assert result["interval"] == pytest.approx(np.percentile(draws, [2.5, 97.5]), abs=0.004)

@@ -46,19 +46,25 @@ def test_both_phases_learn(home, trained):
     assert f"{100 * scores['miou']:.2f}" in trained.stdout
 
 
-def test_the_printed_caffe_commands_give_the_same_weights(home, trained):
+def test_the_printed_caffe_commands_give_the_same_weights(home):
+    run, recipe = home / "plain", [*QUICK, "--iterations", 30, 30, "--plain"]
+    trained = densegcrf("train", home / "train.txt", "--out", run, *recipe)
     commands = [line for line in trained.stderr.splitlines() if "caffe train" in line]
     logs = [execute(command, shell=True, cwd="/").stderr for command in commands]
     for phase in PHASES:
-        stock = home / f"run/caffe/{phase}_iter_390.caffemodel"
-        assert same_weights(stock, home / f"run/{phase}.caffemodel")
+        assert same_weights(run / f"caffe/{phase}_iter_30.caffemodel", run / f"{phase}.caffemodel")
     working = {line.split()[-4] for line in logs[1].splitlines() if "needs backward" in line}
     assert {name for name in working if "_pw" not in name} == {"crf", "loss"}
     assert "conv1_pw" in working
 
 
 @pytest.mark.parametrize(
-    ("phase", "lines", "stop"), [("phase1", 20, signal.SIGINT), ("phase2", 205, signal.SIGKILL)]
+    ("phase", "lines", "stop"),
+    [
+        ("phase1", 20, signal.SIGINT),
+        ("phase1", 205, signal.SIGKILL),
+        ("phase2", 205, signal.SIGKILL),
+    ],
 )
 def test_stopped_training_resumes_to_the_same_weights(home, trained, tmp_path, phase, lines, stop):
     arguments = ["train", home / "train.txt", "--out", tmp_path, *RECIPE]
@@ -91,6 +97,8 @@ def test_a_refused_run_leaves_its_folder_usable(home, tmp_path):
     start = ["train", home / "train.txt", "--out", tmp_path, *QUICK, "--iterations", 1, 1]
     assert "8k + 1" in refusal(*start, "--crop", 50)
     assert "the classes are 0 to 1" in refusal(*start, "--classes", 2)
+    assert "has no GPU 99" in refusal(*start, "--gpu", 99)
+    assert "--recipe small" in refusal(*start, "--dimension", 4096, "--classes", 255, "--crop", 353)
     assert "can't load the weights" in refusal(*start, "--weights", "none.safetensors")
     densegcrf(*start, "--pairwise-cut", "res2a")
 

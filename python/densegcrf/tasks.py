@@ -7,24 +7,33 @@ from dataclasses import dataclass
 from densegcrf.errors import InputError
 
 IGNORE = 255  # The label of pixels that count in neither the loss nor the score.
+OTHER = -1  # In `Task.codes`, every value that isn't listed.
+CODINGS = ("indices", "ids", "colours", "mask")
 
 
 @dataclass(frozen=True)
 class Task:
-    """The classes, and the unary stream's classifier.
+    """The classes, how label files hold them, and the unary stream's classifier.
 
     Attributes:
         classes: The names of labels 0, 1, ...
         head: The classifier's layer name.
         head_rates: The dilation of each of the classifier's 3x3 convolutions, which are summed.
+        coding: A label file holds the labels' "indices", raw "ids", "colours", or a "mask" that
+            is bright on the object. Masks are scored by max-F and MAE, and the rest by IoU.
+        codes: For ids and colours, pairs of a file's value (a colour is 0xRRGGBB) and its label.
     """
 
     classes: tuple[str, ...]
     head: str = "fc1"
     head_rates: tuple[int, ...] = (6,)
+    coding: str = "indices"
+    codes: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         _check_class_count(len(self.classes))
+        if self.coding not in CODINGS:
+            raise InputError(f"coding must be {' or '.join(CODINGS)}, not {self.coding}.")
 
     @classmethod
     def numbered(cls, count: int) -> Task:
@@ -39,9 +48,6 @@ def _check_class_count(count: int) -> None:
 
 
 TASKS = {
-    "parts": Task(
-        ("background", "head", "torso", "upper arm", "lower arm", "upper leg", "lower leg")
-    ),
     "voc": Task(
         (
             *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car"),
@@ -51,4 +57,8 @@ TASKS = {
         head="fc1_voc12",
         head_rates=(6, 12, 18, 24),
     ),
+    "parts": Task(
+        ("background", "head", "torso", "upper arm", "lower arm", "upper leg", "lower leg")
+    ),
+    "saliency": Task(("background", "salient"), coding="mask"),
 }

@@ -6,29 +6,44 @@ from safetensors.numpy import save_file
 from scipy.ndimage import map_coordinates
 
 from densegcrf.data import scenes
+from densegcrf.data.dataset import Dataset
+from densegcrf.data.lists import read_list
 from densegcrf.errors import InputError
-from densegcrf.nets import prototxts, weights
-from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.nets import prototxts, timm, weights
+from densegcrf.nets.streams import Model
+from densegcrf.recipes import BACKBONES, Conventions, Recipe
+from densegcrf.runtime.devices import Device
 from densegcrf.runtime.pycaffe import quiet_caffe
 from densegcrf.tasks import TASKS
 from densegcrf.training import driver, prepare
-from densegcrf.workflows.segmenter import Scores, Segmenter
+from densegcrf.workflows.scores import Scores
+from densegcrf.workflows.segmenter import Segmenter
 from reference import error
 
 caffe = quiet_caffe()
 
 
-def timm_resnet18(random):
-    """Seeded tensors under the names and shapes that timm gives ResNet-18's."""
-    convolutions = {("conv1", "bn1"): (64, 3, 7, 7)}
-    for stage, (before, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
-        for block, number in np.ndindex(2, 2):
-            at = f"layer{stage}.{block}."
-            shape = (width, width if block or number else before, 3, 3)
-            convolutions[f"{at}conv{number + 1}", f"{at}bn{number + 1}"] = shape
-        if stage > 1:
-            at = f"layer{stage}.0.downsample."
-            convolutions[f"{at}0", f"{at}1"] = (width, before, 1, 1)
+SHAPES = {"resnet18": ((2, 2, 2, 2), (3, 3), 1), "resnet50": ((3, 4, 6, 3), (1, 3, 1), 4)}
+
+
+def timm_resnet(name):
+    """Seeded tensors under the names and shapes that timm gives this ResNet's."""
+    random, (counts, kernels, expansion) = np.random.default_rng(0), SHAPES[name]
+    convolutions, channels = {("conv1", "bn1"): (64, 3, 7, 7)}, 64
+    for stage, count in enumerate(counts):
+        widths = [64 << stage] * (len(kernels) - 1) + [expansion * 64 << stage]
+        for block in range(count):
+            at = f"layer{stage + 1}.{block}."
+            if channels != widths[-1]:
+                convolutions[f"{at}downsample.0", f"{at}downsample.1"] = (
+                    widths[-1],
+                    channels,
+                    1,
+                    1,
+                )
+            for number, (width, size) in enumerate(zip(widths, kernels), 1):
+                convolutions[f"{at}conv{number}", f"{at}bn{number}"] = (width, channels, size, size)
+                channels = width
     tensors = {"fc.weight": np.zeros((1000, 512))}
     for (convolution, norm), shape in convolutions.items():
         tensors[f"{convolution}.weight"] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
@@ -46,7 +61,7 @@ def windows(x, size, stride, dilation):
     return view[:, ::stride, ::stride, ::dilation, ::dilation]
 
 
-def numpy_resnet18(tensors, x):
+def numpy_resnet(name, tensors, x):
     """The output of each block, at stride 8."""
 
     def unit(x, convolution, norm, stride=1, dilation=1):
@@ -62,36 +77,49 @@ def numpy_resnet18(tensors, x):
 
     x = windows(unit(x, "conv1", "bn1", 2).clip(0), 3, 2, 1).max((3, 4))
     outputs = {}
-    for stage, block in np.ndindex(4, 2):
+    counts, kernels, _ = SHAPES[name]
+    for stage, block in ((stage, block) for stage in range(4) for block in range(counts[stage])):
         at, dilation = f"layer{stage + 1}.{block}.", (1, 1, 2, 4)[stage]
-        stride = 2 if (stage, block) == (1, 0) else 1
-        branch = unit(x, at + "conv1", at + "bn1", stride, dilation).clip(0)
-        if stage and not block:
+        stride, branch = 2 if (stage, block) == (1, 0) else 1, x
+        for index in range(len(kernels)):
+            own = stride if index == kernels.index(3) else 1
+            branch = unit(
+                branch.clip(0), f"{at}conv{index + 1}", f"{at}bn{index + 1}", own, dilation
+            )
+        if at + "downsample.0.weight" in tensors:
             x = unit(x, at + "downsample.0", at + "downsample.1", stride)
-        x = outputs[at] = (x + unit(branch, at + "conv2", at + "bn2", 1, dilation)).clip(0)
+        x = outputs[at] = (x + branch).clip(0)
     return outputs
 
 
 @pytest.fixture(scope="module")
 def tensors():
-    return timm_resnet18(np.random.default_rng(0))
+    return timm_resnet("resnet18")
 
 
 @pytest.fixture
-def source(tmp_path):
-    return scenes.write_set(tmp_path / "scenes", "train", 4, seed=0)
+def data(tmp_path):
+    source = scenes.write_set(tmp_path / "scenes", "train", 4, seed=0)
+    return Dataset.checked(scenes.TASK, read_list(source))
 
 
-def test_both_streams_compute_timms_features(make_net, tensors, tmp_path):
-    save_file(tensors, str(tmp_path / "model.safetensors"))
-    net = make_net(prototxts.deploy_net(TASKS["voc"], Recipe(crop=73, dimension=3)))
-    weights.load_timm(
-        net, BACKBONES["resnet18"], weights.read_timm(str(tmp_path / "model.safetensors"))
+def load(net, tensors, folder, name="resnet18"):
+    save_file(tensors, str(folder / "model.safetensors"))
+    backbone = BACKBONES[name]
+    weights.fill_backbones(net, backbone, timm.read(str(folder / "model.safetensors"), backbone))
+
+
+@pytest.mark.parametrize(("name", "last"), [("resnet18", "res5b"), ("resnet50", "res5c")])
+def test_both_streams_compute_timms_features(make_net, tmp_path, name, last):
+    tensors = timm_resnet(name)
+    net = make_net(
+        prototxts.deploy_net(Model(TASKS["voc"], Recipe(name, crop=73, dimension=3), Conventions()))
     )
+    load(net, tensors, tmp_path, name)
     data = np.random.default_rng(1).standard_normal((1, 3, 73, 73))
-    assert net.forward(data=data)["scores"].shape == (1, 21, 10, 10)
-    expected = numpy_resnet18(tensors, data[0])
-    assert error(net.blobs["res5b"].data[0], expected["layer4.1."]) < 1e-4
+    assert net.forward(data=data, end="embeddings_pw")["embeddings_pw"].shape == (1, 63, 10, 10)
+    expected = numpy_resnet(name, tensors, data[0])
+    assert error(net.blobs[last].data[0], expected[max(expected)]) < 1e-4
     assert error(net.blobs["res4a_pw"].data[0], expected["layer3.0."]) < 1e-4
     assert "res4b_pw" not in net.blobs
 
@@ -104,29 +132,29 @@ def test_both_streams_compute_timms_features(make_net, tensors, tmp_path):
         ("layer1.2.conv1.weight", (64, 64, 3, 3)),
     ],
 )
-def test_weights_of_another_net_are_refused(make_net, tensors, key, shape):
-    net = make_net(prototxts.deploy_net(TASKS["parts"], Recipe(crop=17)))
+def test_weights_of_another_net_are_refused(make_net, tensors, tmp_path, key, shape):
+    net = make_net(prototxts.deploy_net(Model(TASKS["parts"], Recipe(crop=17), Conventions())))
     changed = {name: tensor for name, tensor in tensors.items() if name != key}
     if shape:
         changed[key] = np.zeros(shape, np.float32)
-    with pytest.raises(InputError, match=key):
-        weights.load_timm(net, BACKBONES["resnet18"], changed)
+    with pytest.raises(InputError, match=f"{key}|conv1 needs"):
+        load(net, changed, tmp_path)
 
 
 @pytest.mark.parametrize("lam", [0.01, 30])
-def test_the_embeddings_start_weak_but_not_at_zero(source, tmp_path, lam):
+def test_the_embeddings_start_weak_but_not_at_zero(data, tmp_path, lam):
     recipe = Recipe(backbone="tiny", crop=81, dimension=8, lam=lam)
-    run = prepare.generate(scenes.TASK, recipe, source, tmp_path / "run")
+    run = prepare.generate(data, recipe, tmp_path / "run")
     net = caffe.Net(str(run.deploy_net), caffe.TEST, weights=str(run.initial_weights))
-    net.forward(data=run.settings().samples(2)[100][0][None])
+    net.forward(data=run.settings().samples(2).make(data.training, 100)[0][None])
     stiffness = np.linalg.norm(net.blobs["embeddings_pw"].data.reshape(8, -1), 2) ** 2 / lam
     assert 0.01 < stiffness < 0.5
 
 
-def test_each_phase_changes_only_its_own_convolutions(source, tmp_path):
+def test_each_phase_changes_only_its_own_convolutions(data, tmp_path):
     recipe = Recipe(backbone="tiny", crop=33, iterations=(3, 3))
-    run = prepare.generate(scenes.TASK, recipe, source, tmp_path / "run")
-    driver.train(run)
+    run = prepare.generate(data, recipe, tmp_path / "run")
+    driver.train(run, Device.choose())
     net = caffe.Net(str(run.deploy_net), caffe.TEST)
     states = []
     for path in (run.initial_weights, run.weights(1), run.weights(2)):

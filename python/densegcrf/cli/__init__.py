@@ -14,9 +14,13 @@ _COMMANDS = {
     "setup": "install Caffe, and build the plugin against it",
     "run": "run caffe, python or any command with Caffe and the plugin ready",
     "generate": "write a run's nets, solvers and first weights, without training",
-    "train": "train both phases on a list of images and labels, or resume",
+    "dataset": "list one of the paper's data sets, from its publishers' downloads",
+    "train": "train both phases on labelled images, or resume",
     "predict": "label images with a trained run",
     "evaluate": "score a trained run, or a folder of predictions",
+    "tune": "choose a run's settings for dense-CRF post-processing",
+    "grid": "the paper's Table 1: the pairwise stream's depth against the embeddings' length",
+    "compare": "the paper's Table 3: unary, Potts and dense G-CRF, with post-processing",
     "cutout": "cut an object out of a photo, or turn boxes into training masks",
 }
 

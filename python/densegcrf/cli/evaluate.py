@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from densegcrf.cli import options
 from densegcrf.errors import InputError
@@ -13,28 +14,56 @@ from densegcrf.runtime import launch
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s RUN LIST [--json]\n"
-        "       %(prog)s (--task T | --classes N) --predictions DIR --labels DIR [--json]"
+        "%(prog)s RUN DATA [--report FILE] [--dense-crf] [--json]\n"
+        "       %(prog)s (--task T | --classes N|FILE) --predictions DIR --labels DIR [--json]"
     )
     parser.add_argument("run", type=Path, nargs="?", metavar="RUN", help="a trained run's folder")
-    parser.add_argument("list", type=Path, nargs="?", metavar="LIST", help="`image label` lines")
+    parser.add_argument("data", type=Path, nargs="?", metavar="DATA", help=options.DATA_HELP)
     options.add_task(parser)
-    parser.add_argument("--predictions", type=Path, metavar="DIR", help="label images to score")
+    parser.add_argument("--predictions", type=Path, metavar="DIR", help="labels or maps to score")
     parser.add_argument("--labels", type=Path, metavar="DIR", help="the truth, matched by stem")
+    options.add_root(parser)
+    options.add_dense_crf(parser)
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML report")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
+    options.add_device(parser)
 
 
 def run(arguments: Namespace) -> None:
-    folders = [arguments.predictions, arguments.labels]
-    of_run = arguments.list and not any([*folders, arguments.task, arguments.classes])
+    of_folder = any([arguments.predictions, arguments.task, arguments.classes])
+    of_run = any([arguments.run, arguments.dense_crf, arguments.report])
+    if of_run == of_folder or not (arguments.data or (arguments.predictions and arguments.labels)):
+        raise InputError(
+            "give either RUN and DATA, or a task with --predictions and --labels. --report and "
+            "--dense-crf need a run."
+        )
     if of_run:
         launch.hand_over(arguments.argv)
-    elif arguments.run or not all(folders):
-        raise InputError("give either RUN and LIST, or a task with --predictions and --labels.")
-    from densegcrf.workflows.evaluate import evaluate_folders, evaluate_run, format_scores
+    from densegcrf.workflows.evaluate import evaluate_folders, format_scores
 
     if of_run:
-        scores = evaluate_run(arguments.run, arguments.list)
+        scores = _evaluate_run(arguments)
     else:
-        scores = evaluate_folders(options.task_from(arguments), *folders)
+        task = options.task_from(arguments)
+        scores = evaluate_folders(task, arguments.predictions, arguments.labels)
     print(json.dumps(scores, indent=2) if arguments.json else format_scores(scores))
+
+
+def _evaluate_run(arguments: Namespace) -> dict[str, Any]:
+    from densegcrf.data.dataset import inspect
+    from densegcrf.data.sources import find_pairs
+    from densegcrf.training.run import Run
+    from densegcrf.workflows import report, validate
+
+    task = Run(arguments.run).settings().task
+    pairs = find_pairs(arguments.data, arguments.labels, arguments.root, "val")
+    if arguments.report:
+        report.check_target(arguments.report)
+    inspect(pairs, task)
+    return validate.evaluate_run(
+        arguments.run,
+        pairs,
+        dense_crf=arguments.dense_crf,
+        device=options.device_from(arguments),
+        report_file=arguments.report,
+    )

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from densegcrf.cli import options
+from densegcrf.cli import options, recipe_options
+from densegcrf.errors import InputError
 from densegcrf.runtime import launch
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "list",
-        type=Path,
-        nargs="?",
-        help="a text file of `image label` lines. Without one, only the prototxts are written, "
-        "and they read train.txt",
-    )
-    options.add_recipe(parser)
+    parser.epilog = "Without DATA, only the prototxts are written, and they read train.txt."
+    options.add_data(parser, optional=True)
+    recipe_options.add(parser)
 
 
 def run(arguments: Namespace) -> None:
-    task, recipe = options.task_from(arguments), options.recipe_from(arguments)
+    task, recipe = recipe_options.task_and_recipe(arguments)
+    if arguments.data is None and (arguments.phase1 or arguments.class_weights == ["balanced"]):
+        raise InputError("--phase1 and balanced class weights need DATA. Name the training images.")
     launch.hand_over(arguments.argv)
     from densegcrf.training import prepare
+    from densegcrf.training.settings import Settings
 
-    if arguments.list is None:
-        print(*prepare.generate_prototxts(task, recipe, arguments.out), sep="\n")
+    if arguments.data is None:
+        print(*prepare.generate_prototxts(Settings(task, recipe), arguments.out), sep="\n")
     else:
-        run = prepare.generate(task, recipe, arguments.list, arguments.out)
+        data, recipe = recipe_options.data_and_recipe(arguments)
+        run = prepare.generate(data, recipe, arguments.out, arguments.phase1)
         print(*run.stock_commands(), sep="\n")

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from densegcrf.errors import InputError
-from densegcrf.recipes import BACKBONES, PAIRWISE_CUTS, Recipe
 from densegcrf.tasks import TASKS, Task
+
+if TYPE_CHECKING:
+    from densegcrf.data.dataset import Dataset
+    from densegcrf.runtime.devices import Device
+
+DATA_HELP = "a list of `image label` lines or of ids, a VOC tree, or a folder"
 
 
 def add_task(parser: ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
-    group.add_argument("--task", choices=TASKS, help="a set of named classes")
+    group.add_argument("--task", choices=TASKS, help="one of the paper's tasks")
     group.add_argument(
-        "--classes", type=int, metavar="N", help="your own labels, 0 to N-1; 255 is ignored"
+        "--classes",
+        metavar="N|FILE",
+        help="your own: a count, for labels 0 to N-1, or a file of names, each with perhaps its "
+        "raw id or colour",
     )
 
 
@@ -25,42 +33,74 @@ def task_from(arguments: Namespace) -> Task:
         return TASKS[arguments.task]
     if arguments.classes is None:
         raise InputError("say what the labels are, with --task or --classes.")
-    return Task.numbered(arguments.classes)
+    if arguments.classes.lstrip("-").isdecimal():
+        return Task.numbered(int(arguments.classes))
+    from densegcrf.data.classes import read_classes
+
+    return read_classes(Path(arguments.classes))
 
 
-def add_recipe(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder")
-    add_task(parser)
-    group = parser.add_argument_group("recipe")
-
-    def option(flag: str, summary: str, **details: Any) -> None:
-        default = getattr(Recipe, details.get("dest", flag[2:].replace("-", "_")))
-        if default is not None:
-            shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
-            summary += f" (default: {shown})"
-        group.add_argument(flag, default=default, help=summary, **details)
-
-    phases = {"nargs": 2, "metavar": ("PHASE1", "PHASE2")}
-    option("--backbone", "the ResNet of both streams", choices=BACKBONES)
-    option(
-        "--weights",
-        "a timm model's name on Hugging Face, its .safetensors file, or 'random' "
-        f"(default for resnet18: {BACKBONES['resnet18'].weights})",
+def add_root(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--root", type=Path, metavar="DIR", help="where a list's paths start, or its ids' tree"
     )
-    option("--pairwise-cut", "the pairwise stream's last block", choices=PAIRWISE_CUTS)
-    option("--dimension", "the length of an embedding", type=int, metavar="D")
-    option("--lambda", "the CRF's lambda", type=float, dest="lam", metavar="LAMBDA")
-    option("--crop", "the side of a training crop, 8k + 1 pixels", type=int)
-    option("--batch", "images per iteration", type=int)
-    option("--iterations", "of each phase", type=int, **phases)
-    option("--rates", "each phase's first learning rate", type=float, **phases)
-    option("--scales", "for augmentation", type=float, nargs="+", metavar="SCALE")
-    option("--seed", "decides the first weights and every sample", type=int)
 
 
-def recipe_from(arguments: Namespace) -> Recipe:
-    values: dict[str, Any] = {}
-    for field in dataclasses.fields(Recipe):
-        value = getattr(arguments, field.name)
-        values[field.name] = tuple(value) if isinstance(value, list) else value
-    return Recipe(**values)
+def add_data(parser: ArgumentParser, optional: bool = False) -> None:
+    parser.add_argument(
+        "data", type=Path, nargs="?" if optional else None, metavar="DATA", help=DATA_HELP
+    )
+    parser.add_argument("--labels", type=Path, metavar="DIR", help="DATA's labels, matched by stem")
+    add_root(parser)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--val", type=Path, metavar="DATA", help="the validation images")
+    group.add_argument(
+        "--val-split", type=float, metavar="FRACTION", help="hold out some of DATA for validation"
+    )
+    parser.add_argument("--val-labels", type=Path, metavar="DIR", help="(default: as --labels)")
+
+
+def dataset_from(arguments: Namespace, task: Task) -> Dataset:
+    from densegcrf.data.dataset import Dataset, split
+    from densegcrf.data.sources import find_pairs
+
+    # Links in the way are followed, so that any spelling of the path resumes the run.
+    source = arguments.data.parent.resolve() / arguments.data.name
+    labels, root = (path and path.resolve() for path in (arguments.labels, arguments.root))
+    training = find_pairs(source, labels, root)
+    validation = training[:0]
+    if arguments.val_split is not None:
+        training, validation = split(training, arguments.val_split)
+    elif arguments.val:
+        validation = find_pairs(arguments.val, arguments.val_labels or labels, root, "val")
+    return Dataset.checked(task, training, validation)
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--gpu",
+        type=int,
+        nargs="?",
+        const=0,
+        metavar="INDEX",
+        help="the GPU to use, or -1 for the CPU (default: the first GPU, if Caffe has one)",
+    )
+    parser.add_argument(
+        "--plain", action="store_true", help="use only stock layers, not the fast CPU ones"
+    )
+
+
+def device_from(arguments: Namespace) -> Device:
+    from densegcrf.runtime.devices import Device
+
+    device = Device.choose(arguments.gpu, arguments.plain)
+    print(f"Device: {device.name}", file=sys.stderr)
+    return device
+
+
+def add_dense_crf(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--dense-crf",
+        action="store_true",
+        help="post-process with the dense CRF, as `tune` set it or else with DeepLab's settings",
+    )

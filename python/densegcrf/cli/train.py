@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from densegcrf.cli import options
+from densegcrf.cli import options, recipe_options
 from densegcrf.runtime import launch
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("list", type=Path, help="a text file of `image label` lines")
-    parser.add_argument("--val", type=Path, metavar="LIST", help="a list to score at the end")
-    options.add_recipe(parser)
+    options.add_data(parser)
+    recipe_options.add(parser)
+    recipe_options.add_control(parser)
+    options.add_device(parser)
 
 
 def run(arguments: Namespace) -> None:
-    task, recipe = options.task_from(arguments), options.recipe_from(arguments)
+    recipe_options.task_and_recipe(arguments)  # Refuses a bad option before any set-up.
     launch.hand_over(arguments.argv)
     from densegcrf.workflows.evaluate import format_scores
     from densegcrf.workflows.train import train
 
-    scores = train(task, recipe, arguments.list, arguments.out, arguments.val)
+    device = options.device_from(arguments)
+    data, recipe = recipe_options.data_and_recipe(arguments)
+    out, phase1, control = arguments.out, arguments.phase1, arguments.control
+    scores = train(data, recipe, out, phase1=phase1, control=control, device=device)
     if scores:
-        print(format_scores(scores))
-    print(f"The trained run is {arguments.out}.")
+        print(format_scores(scores), f"Open {out / 'report.html'}.", sep="\n")
+    print(f"The trained run is {out}.")

@@ -1,4 +1,4 @@
-"""Reads photos and labels, and writes labels and overlays."""
+"""Reads and writes image files."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from densegcrf import atomic
 from densegcrf.errors import InputError
-from densegcrf.tasks import IGNORE
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_PREDICTION = "densegcrf predict"  # The Software field of the PNGs that may be replaced.
+PREDICTION = "densegcrf predict"  # The Software field of the PNGs that may be replaced.
 
 
 def _voc_palette() -> NDArray[np.uint8]:
@@ -44,43 +43,22 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
         raise InputError(f"can't read {path} as an image: {error}. Replace the file.") from None
 
 
+def read_stored(path: Path | str, lossless: bool = False) -> Image.Image:
+    """The image in its own mode, turned as its EXIF tag says."""
+    with _opened(path) as stored:
+        if lossless and stored.format in ("JPEG", "MPO"):
+            raise InputError(f"{path} is a JPEG, which blurs labels. Export the labels as PNG.")
+        return ImageOps.exif_transpose(stored)
+
+
 def read_image(path: Path | str) -> NDArray[np.uint8]:
     """H x W x 3 in RGB, turned as its EXIF tag says."""
-    with _opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
+    image = read_stored(path)
     if image.mode == "F":
         raise InputError(f"{path} holds floats, whose range is unknown. Save it with 8 or 16 bits.")
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip rather than scale.
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     return np.asarray(image.convert("RGB"))
-
-
-def read_labels(path: Path, class_count: int) -> NDArray[np.uint8]:
-    """H x W class indices. A palette PNG gives its indices, not its colours."""
-    with _opened(path) as stored:
-        if stored.format == "JPEG":
-            raise InputError(f"{path} is a JPEG, which blurs labels. Export the labels as PNG.")
-        image = ImageOps.exif_transpose(stored)
-    labels = np.asarray(image)
-    if labels.ndim == 3:
-        colours = labels[..., : 1 if image.mode == "LA" else 3]
-        if (colours != colours[..., :1]).any():
-            raise InputError(
-                f"{path} holds colours, not class indices. Save it as a greyscale or palette PNG "
-                f"with values from 0 to {class_count - 1}."
-            )
-        labels = colours[..., 0]
-    if image.mode == "1":
-        labels = labels != 0  # Pillow's booleans hold 255.
-    wrong = ((labels < 0) | (labels >= class_count)) & (labels != IGNORE)
-    if image.mode == "F":
-        wrong |= labels != labels.round()
-    if wrong.any():
-        raise InputError(
-            f"{path} has label {labels[wrong][0]}, but the classes are 0 to {class_count - 1}, "
-            f"and {IGNORE} to ignore. Check the task or the number of classes."
-        )
-    return labels.astype(np.uint8)
 
 
 def check_same_size(
@@ -93,46 +71,54 @@ def check_same_size(
         )
 
 
-def write_labels(path: Path, labels: NDArray[np.uint8], prediction: bool = False) -> None:
+def with_palette(labels: NDArray[np.uint8], palette: NDArray[np.uint8] = PALETTE) -> Image.Image:
     image = Image.fromarray(labels)
-    image.putpalette(PALETTE.tobytes())
-    _write_png(path, image, prediction, compress_level=6)
+    image.putpalette(palette.tobytes())
+    return image
+
+
+def write_labels(path: Path, labels: NDArray[np.uint8], prediction: bool = False) -> None:
+    write_png(path, with_palette(labels), prediction)
 
 
 def write_image(path: Path, image: NDArray[np.uint8], prediction: bool = False) -> None:
-    # Photos gain little from harder compression, and take several times as long.
-    _write_png(path, Image.fromarray(image), prediction, compress_level=1)
+    write_png(path, Image.fromarray(image), prediction)
 
 
-def _write_png(path: Path, image: Image.Image, prediction: bool, compress_level: int) -> None:
+def write_png(path: Path, image: Image.Image, prediction: bool = False) -> None:
+    """`prediction` marks the file as one that a later prediction may replace."""
     text = PngImagePlugin.PngInfo()
     if prediction:
-        text.add_text("Software", _PREDICTION)
+        text.add_text("Software", PREDICTION)
+    # Photos gain little from harder compression, and take several times as long.
+    level = 1 if image.mode.startswith("RGB") else 6
     with atomic.replacing(path) as partial:
-        image.save(partial, "PNG", pnginfo=text, compress_level=compress_level)
+        image.save(partial, "PNG", pnginfo=text, compress_level=level)
 
 
 def is_prediction(path: Path) -> bool:
     try:
         with _opened(path) as image:
-            return bool(image.info.get("Software") == _PREDICTION)
+            return bool(image.info.get("Software") == PREDICTION)
     except InputError:
         return False
 
 
-def overlay(image: NDArray[np.uint8], labels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def overlay(
+    image: NDArray[np.uint8], labels: NDArray[np.uint8], palette: NDArray[np.uint8] = BRIGHT_PALETTE
+) -> NDArray[np.uint8]:
     """The photo, with every class but the background tinted in its colour."""
-    return np.where(labels[..., None] == 0, image, image // 2 + (BRIGHT_PALETTE // 2)[labels])
+    return np.where(labels[..., None] == 0, image, image // 2 + (palette // 2)[labels])
 
 
-def in_folder(folder: Path) -> list[Path]:
+def in_folder(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """The folder's own image files, without hidden ones such as macOS leaves."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Check the path.")
     paths = sorted(
         path
         for path in folder.iterdir()
-        if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+        if path.suffix.lower() in suffixes and not path.name.startswith(".")
     )
     if not paths:
         raise InputError(f"{folder} holds no images. Name the folder that the files are in.")

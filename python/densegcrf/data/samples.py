@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Sequence, Tuple
 
@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from densegcrf.data.lists import Pair, read_list
-from densegcrf.recipes import STRIDE
-from densegcrf.tasks import IGNORE
+from densegcrf.recipes import STRIDE, Conventions
+from densegcrf.tasks import IGNORE, Task
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 
 def net_input(
-    image: NDArray[np.uint8], size: tuple[int, int], mean: Sequence[float], std: Sequence[float]
+    image: NDArray[np.uint8], size: tuple[int, int], conventions: Conventions
 ) -> NDArray[np.float32]:
     """Normalises an RGB image, and pads it below and to the right with the mean, to 3 x size."""
     data = np.zeros((3, *size), np.float32)
     height, width = image.shape[:2]
-    for channel in range(3):
-        table = (np.arange(256) - mean[channel]) / std[channel]
-        data[channel, :height, :width] = table.astype(np.float32)[image[..., channel]]
+    for channel, plane in enumerate(data[::-1] if conventions.bgr else data):
+        table = (np.arange(256) - conventions.mean[channel]) / conventions.std[channel]
+        plane[:height, :width] = table.astype(np.float32)[image[..., channel]]
     return data
 
 
@@ -47,19 +47,31 @@ class Samples:
     std: Sequence[float]
     seed: int
     phase: int
+    bgr: bool = False
+    coding: str = "indices"
+    codes: Sequence[Sequence[int]] = ()
+
+    @functools.cached_property
+    def _task(self) -> Task:
+        codes = tuple((code, label) for code, label in self.codes)
+        return replace(Task.numbered(self.class_count), coding=self.coding, codes=codes)
 
     @functools.cached_property
     def pairs(self) -> list[Pair]:
         return read_list(Path(self.source))
 
     def __getitem__(self, index: int) -> Sample:
+        return self.make(self.pairs, index)
+
+    def make(self, pairs: Sequence[Pair], index: int) -> Sample:
         """The net's input, 3 x crop x crop, and its labels at the net's stride."""
-        epoch, position = divmod(index, len(self.pairs))
-        pair = self.pairs[_order(self.seed, self.phase, epoch, len(self.pairs))[position]]
+        epoch, position = divmod(index, len(pairs))
+        pair = pairs[_order(self.seed, self.phase, epoch, len(pairs))[position]]
         random = np.random.default_rng([self.seed, self.phase, 1, index])
-        image, labels = pair.read(self.class_count)
+        image, labels = pair.read(self._task)
         image, labels = _scaled_crop(image, labels, random.choice(self.scales), self.crop, random)
-        data = net_input(image, (self.crop, self.crop), self.mean, self.std)
+        conventions = Conventions(tuple(self.mean), tuple(self.std), self.bgr)
+        data = net_input(image, (self.crop, self.crop), conventions)
         padded = np.full((self.crop, self.crop), IGNORE, np.uint8)
         padded[: labels.shape[0], : labels.shape[1]] = labels
         if random.integers(2):

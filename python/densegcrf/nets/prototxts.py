@@ -9,34 +9,52 @@ from typing import Any
 from google.protobuf import text_format
 
 from densegcrf.data.samples import Samples
-from densegcrf.nets.resnet import caffe, layers
-from densegcrf.nets.streams import dense_gcrf, pairwise_stream, unary_stream
+from densegcrf.nets import caffemodel
+from densegcrf.nets.resnet import Top, caffe, layers
+from densegcrf.nets.streams import Model
 from densegcrf.recipes import Recipe
-from densegcrf.tasks import IGNORE, Task
+from densegcrf.tasks import IGNORE
 
 
-def train_net(task: Task, recipe: Recipe, samples: Samples) -> str:
-    """Phase 1 trains the unary stream. Phase 2 freezes it, and trains the pairwise stream."""
-    net = caffe.NetSpec()
-    net.data, net.label = layers.Python(
-        ntop=2,
+def train_net(model: Model, samples: Samples) -> str:
+    """Phase 1 trains the unary stream. Phase 2 freezes it, and trains the pairwise stream.
+
+    The blob "loss" is that of the net's last scores. Wherever the unary stream learns, each of its
+    resolutions has a loss as well.
+    """
+    recipe, net = model.recipe, caffe.NetSpec()
+    options = dataclasses.asdict(samples)
+    names = ["data", "label"]
+    if recipe.class_weights:
+        options["class_weights"] = recipe.class_weights
+        names.append("class_weights")
+    tops = layers.Python(
+        ntop=len(names),
         module="densegcrf.training.data_layer",
         layer="SegmentationData",
-        param_str=json.dumps(dataclasses.asdict(samples)),
+        param_str=json.dumps(options),
     )
-    scores = unary_stream(net, net.data, task, recipe, frozen=samples.phase == 2)
-    if samples.phase == 2:
-        scores = dense_gcrf(net, scores, pairwise_stream(net, net.data, task, recipe), recipe)
-    net.loss = layers.SoftmaxWithLoss(scores, net.label, loss_param={"ignore_label": IGNORE})
-    return _one_layer_per_line(net)
+    for name, top in zip(names, tops):
+        net[name] = top
+
+    def loss(scores: Top) -> Top:
+        layer = layers.InfogainLoss if recipe.class_weights else layers.SoftmaxWithLoss
+        return layer(scores, *tops[1:], loss_param={"ignore_label": IGNORE})
+
+    has_crf = recipe.joint or (samples.phase == 2 and recipe.crf != "none")
+    frozen = has_crf and not recipe.joint
+    unary, *single = model.unary_stream(net, frozen)
+    for resolution, scores in zip(recipe.resolutions, () if frozen else single):
+        net[f"loss_res{resolution!r}".replace(".", "")] = loss(scores)
+    net.loss = loss(model.crf(net, unary) if has_crf else unary)
+    return _one_layer_per_line(model, net)
 
 
-def deploy_net(task: Task, recipe: Recipe) -> str:
-    net = caffe.NetSpec()
-    net.data = layers.Input(shape={"dim": [1, 3, recipe.crop, recipe.crop]})
-    unary = unary_stream(net, net.data, task, recipe, frozen=True)
-    dense_gcrf(net, unary, pairwise_stream(net, net.data, task, recipe), recipe)
-    return _one_layer_per_line(net)
+def deploy_net(model: Model) -> str:
+    net, crop = caffe.NetSpec(), model.recipe.crop
+    net.data = layers.Input(shape={"dim": [1, 3, crop, crop]})
+    model.crf(net, model.unary_stream(net, frozen=False)[0])
+    return _one_layer_per_line(model, net)
 
 
 def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str) -> str:
@@ -50,20 +68,22 @@ def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str) -> s
         power=0.9,
         momentum=0.9,
         weight_decay=5e-4,
-        # Caffe clips the batch's summed gradient. Without this, the first steps of a small batch
-        # ruin the ImageNet features.
-        clip_gradients=5 * recipe.batch,
         display=20,
         average_loss=20,
-        snapshot=min(iterations, 200),
+        snapshot=min(iterations, 200 if iterations < 10000 else 2000),
         snapshot_prefix=snapshot_prefix,
         random_seed=recipe.seed,
     )
+    if recipe.clip:
+        # Caffe clips the batch's summed gradient. Without this, the first steps of a small batch
+        # ruin the ImageNet features.
+        parameters.clip_gradients = recipe.clip * recipe.batch
     return str(text_format.MessageToString(parameters))
 
 
-def _one_layer_per_line(net: Any) -> str:
-    return "".join(
+def _one_layer_per_line(model: Model, net: Any) -> str:
+    title = caffe.proto.caffe_pb2.NetParameter(name=caffemodel.net_name(model.conventions))
+    return str(text_format.MessageToString(title)) + "".join(
         f"layer {{ {text_format.MessageToString(layer, as_one_line=True)} }}\n"
         for layer in net.to_proto().layer
     )

@@ -47,28 +47,41 @@ def stem(backbone: Backbone) -> Unit:
     )
 
 
-def blocks(backbone: Backbone) -> Iterator[Block]:
+def blocks(backbone: Backbone, early_stride: bool = False) -> Iterator[Block]:
     for stage, count in enumerate(backbone.blocks):
         for index in range(count):
-            yield _block(backbone.widths[stage], stage, index)
+            yield _block(backbone, stage, index, early_stride)
 
 
-def _block(width: int, stage: int, index: int) -> Block:
-    tag = f"{stage + 2}{chr(ord('a') + index)}"
+def _block(backbone: Backbone, stage: int, index: int, early_stride: bool) -> Block:
+    # ResNet-101's long stages count their blocks, as in res4b22. The others' have letters.
+    counted = max(backbone.blocks) > 6 and backbone.blocks[stage] > 3 and index
+    tag = f"{stage + 2}{f'b{index}' if counted else chr(ord('a') + index)}"
+    width = backbone.widths[stage]
     stride, dilation = _STAGES[stage]
     stride = 1 if index else stride
 
-    def unit(branch: str, convolution: str, norm: str, *geometry: int) -> Unit:
+    def unit(branch: str, convolution: str, norm: str, geometry: Geometry) -> Unit:
         name, timm = f"{tag}_branch{branch}", f"layer{stage + 1}.{index}."
         names = (f"res{name}", f"bn{name}", f"scale{name}")
-        return Unit(names, timm + convolution, timm + norm, Geometry(width, *geometry))
+        return Unit(names, timm + convolution, timm + norm, geometry)
 
+    if backbone.bottleneck:
+        first, second = (stride, 1) if early_stride else (1, stride)
+        branch = [
+            Geometry(width, 1, first),
+            Geometry(width, 3, second, dilation),
+            Geometry(4 * width, 1),
+        ]
+    else:
+        branch = [Geometry(width, 3, stride, dilation), Geometry(width, 3, 1, dilation)]
+    shortcut = unit("1", "downsample.0", "downsample.1", Geometry(branch[-1].width, 1, stride))
     return Block(
         f"res{tag}",
-        unit("1", "downsample.0", "downsample.1", 1, stride) if stage and not index else None,
-        (
-            unit("2a", "conv1", "bn1", 3, stride, dilation),
-            unit("2b", "conv2", "bn2", 3, 1, dilation),
+        shortcut if not index and (stage or backbone.bottleneck) else None,
+        tuple(
+            unit(f"2{'abc'[at]}", f"conv{at + 1}", f"bn{at + 1}", geometry)
+            for at, geometry in enumerate(branch)
         ),
     )
 
@@ -86,35 +99,40 @@ class Stream:
     Attributes:
         suffix: Ends each of its layers' names.
         frozen: Nothing in it learns, so Caffe does no backward work in it.
+        shared: Its weights are named, so that its copies at other resolutions share them.
     """
 
     net: Any
     suffix: str = ""
     frozen: bool = False
+    shared: bool = False
 
     def add(self, name: str, top: Top) -> Top:
         self.net[name + self.suffix] = top
         return top
 
-    def backbone(self, data: Top, backbone: Backbone, last_block: str | None = None) -> Top:
+    def backbone(
+        self, data: Top, backbone: Backbone, early_stride: bool, last_block: str | None = None
+    ) -> Top:
         top = self._relu("conv1", self._unit(data, stem(backbone)))
         pool = layers.Pooling(top, pool=caffe.params.Pooling.MAX, kernel_size=3, stride=2, pad=1)
         top = self.add("pool1", pool)
-        for block in blocks(backbone):
+        for block in blocks(backbone, early_stride):
             top = self._residual(top, block)
             if block.name == last_block:
                 break
         return top
 
-    def head(self, name: str, bottom: Top, geometry: Geometry, rate: int) -> Top:
-        """A new convolution, which learns `rate` times as fast as the backbone."""
-        return self._convolution(
-            name,
+    def head(self, name: str, bottom: Top, geometry: Geometry, rate: int, part: str = "") -> Top:
+        """A new convolution, NAME + suffix + PART, that learns `rate` times as fast as the rest."""
+        rates = [{"lr_mult": rate}, {"lr_mult": 2 * rate, "decay_mult": 0}]
+        top = self.net[name + self.suffix + part] = _convolution(
             bottom,
             geometry,
-            param=self._learning({"lr_mult": rate}, {"lr_mult": 2 * rate, "decay_mult": 0}),
+            param=self._params(name + part, rates, "wb"),
             weight_filler={"type": "gaussian", "std": 0.01},
         )
+        return top
 
     def _residual(self, bottom: Top, block: Block) -> Top:
         shortcut = self._unit(bottom, block.shortcut) if block.shortcut else bottom
@@ -126,36 +144,35 @@ class Stream:
 
     def _unit(self, bottom: Top, unit: Unit) -> Top:
         convolution, norm, scale = unit.names
-        top = self._convolution(
-            convolution,
-            bottom,
-            unit.geometry,
-            param=self._learning({"lr_mult": 1}),
-            weight_filler={"type": "msra"},
-            bias_term=False,
-        )
-        top = self.add(
-            norm, layers.BatchNorm(top, in_place=True, use_global_stats=True, param=[_FIXED] * 3)
-        )
-        return self.add(scale, layers.Scale(top, in_place=True, bias_term=True, param=[_FIXED] * 2))
-
-    def _convolution(self, name: str, bottom: Top, geometry: Geometry, **options: Any) -> Top:
-        width, kernel, stride, dilation = geometry
-        return self.add(
-            name,
-            layers.Convolution(
-                bottom,
-                num_output=width,
-                kernel_size=kernel,
-                stride=stride,
-                pad=kernel // 2 * dilation,
-                dilation=dilation,
-                **options,
-            ),
-        )
+        weights = self._params(convolution, [{"lr_mult": 1}])
+        options = {"weight_filler": {"type": "msra"}, "bias_term": False}
+        top = self.add(convolution, _convolution(bottom, unit.geometry, param=weights, **options))
+        statistics, affine = self._params(norm, [_FIXED] * 3), self._params(scale, [_FIXED] * 2)
+        top = layers.BatchNorm(top, in_place=True, use_global_stats=True, param=statistics)
+        top = layers.Scale(self.add(norm, top), in_place=True, bias_term=True, param=affine)
+        return self.add(scale, top)
 
     def _relu(self, name: str, bottom: Top) -> Top:
         return self.add(f"{name}_relu", layers.ReLU(bottom, in_place=True))
 
-    def _learning(self, *params: dict[str, int]) -> list[dict[str, int]]:
-        return [_FIXED if self.frozen else param for param in params]
+    def _params(self, layer: str, rates: list[dict[str, int]], tags: str = "012") -> list[Any]:
+        return [
+            {
+                **(_FIXED if self.frozen else rate),
+                **({"name": f"{layer}_{tag}"} if self.shared else {}),
+            }
+            for rate, tag in zip(rates, tags)
+        ]
+
+
+def _convolution(bottom: Top, geometry: Geometry, **options: Any) -> Top:
+    width, kernel, stride, dilation = geometry
+    return layers.Convolution(
+        bottom,
+        num_output=width,
+        kernel_size=kernel,
+        stride=stride,
+        pad=kernel // 2 * dilation,
+        dilation=dilation,
+        **options,
+    )

@@ -2,43 +2,74 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
-from densegcrf.nets.resnet import Geometry, Stream, Top, layers
-from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.nets.resnet import Geometry, Stream, Top, caffe, layers
+from densegcrf.recipes import BACKBONES, Conventions, Recipe
 from densegcrf.tasks import Task
 
 PAIRWISE_SUFFIX = "_pw"
-EMBEDDINGS = "embeddings" + PAIRWISE_SUFFIX
+EMBEDDINGS = "embeddings" + PAIRWISE_SUFFIX  # For a sparse CRF, this blob holds its weights.
 
 
-def unary_stream(net: Any, data: Top, task: Task, recipe: Recipe, frozen: bool) -> Top:
-    """Ends in the blob "unary", the sum of the classifier's convolutions."""
-    stream = Stream(net, frozen=frozen)
-    features = stream.backbone(data, BACKBONES[recipe.backbone])
-    scores = [
-        stream.head(
-            f"{task.head}_c{index}", features, Geometry(len(task.classes), 3, 1, dilation), 10
-        )
-        for index, dilation in enumerate(task.head_rates)
-    ]
-    # Eltwise refuses a single bottom; a Split of one just gives the blob its name.
-    return stream.add("unary", (layers.Eltwise if len(scores) > 1 else layers.Split)(*scores))
+@dataclass(frozen=True)
+class Model:
+    """All that decides a net's layers."""
 
+    task: Task
+    recipe: Recipe
+    conventions: Conventions
 
-def pairwise_stream(net: Any, data: Top, task: Task, recipe: Recipe) -> Top:
-    stream = Stream(net, PAIRWISE_SUFFIX)
-    features = stream.backbone(data, BACKBONES[recipe.backbone], recipe.pairwise_cut)
-    stride = 2 if recipe.pairwise_cut == "res2a" else 1  # res2 is at stride 4.
-    geometry = Geometry(recipe.dimension * len(task.classes), 1, stride)
-    # The gradient sums over all pixels, so the classifier's tenfold rate would be far too high.
-    return stream.head("embeddings", features, geometry, rate=1)
+    def unary_stream(self, net: Any, frozen: bool) -> list[Top]:
+        """The blob "unary", and then each resolution's own scores, if there are several."""
+        resolutions = self.recipe.resolutions
+        if len(resolutions) == 1:
+            return [self._scores(Stream(net, frozen=frozen), net.data, "unary")]
+        scores = [self._scores(Stream(net, "", frozen, shared=True), net.data, self.task.head)]
+        for resolution in resolutions[1:]:
+            stream = Stream(net, f"_res{resolution!r}".replace(".", ""), frozen, shared=True)
+            options = {"param_str": f"scale: {resolution!r}"}
+            data = stream.add("data", layers.BilinearResize(net.data, python_param=options))
+            small = self._scores(stream, data, self.task.head)
+            enlarged = layers.BilinearResize(small, scores[0], propagate_down=[not frozen, False])
+            scores.append(stream.add(f"{self.task.head}_interp", enlarged))
+        net["unary"] = layers.Eltwise(*scores, operation=caffe.params.Eltwise.MAX)
+        return [net["unary"], *scores]
 
+    def crf(self, net: Any, unary: Top) -> Top:
+        """Adds the pairwise stream and the CRF, and returns the blob "scores"."""
+        recipe, count = self.recipe, len(self.task.classes)
+        if recipe.crf == "none":
+            net["scores"] = layers.Split(unary)
+            return net["scores"]
+        options = f"lambda: {float(recipe.lam)!r}"
+        if recipe.crf == "dense":
+            layer, channels = layers.DenseGCRF, recipe.dimension * count
+        else:
+            potts = recipe.crf == "potts"
+            layer, channels = layers.SparseGCRF, recipe.neighbors // 2 * (1 if potts else count**2)
+            options += f" neighbors: {recipe.neighbors} potts: {str(potts).lower()}"
+        stream = Stream(net, PAIRWISE_SUFFIX)
+        features = self._features(stream, net.data, recipe.pairwise_cut)
+        stride = 2 if recipe.pairwise_cut == "res2a" else 1  # res2 is at stride 4.
+        # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be far
+        # too high. A Potts weight has a small gradient, and needs that rate.
+        rate = 10 if recipe.crf == "potts" else 1
+        pairwise = stream.head("embeddings", features, Geometry(channels, 1, stride), rate)
+        net["scores"] = layer(unary, pairwise, name="crf", python_param={"param_str": options})
+        return net["scores"]
 
-def dense_gcrf(net: Any, unary: Top, embeddings: Top, recipe: Recipe) -> Top:
-    """Ends in the blob "scores"."""
-    options = f"lambda: {float(recipe.lam)!r}"
-    net["scores"] = layers.DenseGCRF(
-        unary, embeddings, name="crf", python_param={"param_str": options}
-    )
-    return net["scores"]
+    def _features(self, stream: Stream, data: Top, last_block: str | None = None) -> Top:
+        backbone = BACKBONES[self.recipe.backbone]
+        return stream.backbone(data, backbone, self.conventions.early_stride, last_block)
+
+    def _scores(self, stream: Stream, data: Top, name: str) -> Top:
+        """The sum of the classifier's convolutions."""
+        features, count = self._features(stream, data), len(self.task.classes)
+        scores = [
+            stream.head(self.task.head, features, Geometry(count, 3, 1, rate), 10, f"_c{index}")
+            for index, rate in enumerate(self.task.head_rates)
+        ]
+        # Eltwise refuses a single bottom; a Split of one just gives the blob its name.
+        return stream.add(name, (layers.Eltwise if len(scores) > 1 else layers.Split)(*scores))

@@ -1,86 +1,108 @@
-"""A net's first weights: timm's for the backbones, and a small start for the embeddings."""
+"""A net's first weights: pretrained ones for both backbones, and a small start for the CRF."""
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Iterable
 
 import numpy as np
 
 from densegcrf.errors import InputError
-from densegcrf.nets import resnet
-from densegcrf.nets.streams import EMBEDDINGS, PAIRWISE_SUFFIX
-from densegcrf.recipes import Backbone
+from densegcrf.nets import caffemodel, resnet, timm
+from densegcrf.nets.caffemodel import Weights
+from densegcrf.nets.streams import EMBEDDINGS, PAIRWISE_SUFFIX, Model
+from densegcrf.recipes import BACKBONES, DEEPLAB, Backbone, Conventions, Recipe
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-# |A|^2 / lambda before training. At zero the embeddings have no gradient, and near 1 they
-# wreck the unary scores.
+# The norm of the pairwise matrix over lambda, before training. At zero the embeddings have no
+# gradient, and near 1 they wreck the unary scores.
 START_STIFFNESS = 0.1
 
 
-def read_timm(source: str) -> dict[str, NDArray[Any]]:
-    """The tensors in a .safetensors file, or in a model of that name on Hugging Face."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
-
-    try:
-        is_file = source.lower().endswith(".safetensors") or Path(source).is_file()
-        return dict(load_file(source if is_file else hf_hub_download(source, "model.safetensors")))
-    except Exception as error:  # The two libraries' errors share no base class.
-        raise InputError(
-            f"can't load the weights {source}: {error}\nGive --weights a timm model's name on "
-            "Hugging Face, or its model.safetensors file."
-        ) from error
+def read(source: str, backbone: Backbone) -> Weights | None:
+    """None for a random start."""
+    if source == "random":
+        return None
+    if source.lower().endswith(".caffemodel"):
+        return caffemodel.read(Path(source))
+    return timm.read(source, backbone)
 
 
-def _layers(net: Any, backbone: Backbone) -> Iterator[tuple[resnet.Unit, list[Any]]]:
-    """Each unit of each stream, with its convolution's, BatchNorm's and Scale's blobs."""
+def conventions_without_weights(recipe: Recipe) -> Conventions:
+    """The nets with bottlenecks are DeepLab's. Random filters expect inputs of about unit size."""
+    if not BACKBONES[recipe.backbone].bottleneck:
+        return Conventions()
+    return Conventions(early_stride=True) if recipe.weights == "random" else DEEPLAB
+
+
+def fill_backbones(net: Any, backbone: Backbone, weights: Weights | None) -> None:
+    """Fills every backbone layer of both streams, or refuses."""
     params = net.params
+    if weights is None:
+        _prepare_random(params, backbone)
+        return
+    weights = _without_biases(weights, backbone)
+    names = [name for unit in resnet.units(backbone) for name in unit.names]
+    pairwise = [name for name in names if name + PAIRWISE_SUFFIX in params]
+    caffemodel.fill(net, weights, names)
+    caffemodel.fill(net, weights, pairwise, PAIRWISE_SUFFIX)
+    print(
+        f"Loaded all {len(names)} layers of the backbone and all {len(pairwise)} of resnet-pw's "
+        f"from {weights.source}; {len(weights.layers) - len(names)} others there weren't used.",
+        file=sys.stderr,
+    )
+
+
+def fill_unary(net: Any, model: Model, weights: Weights) -> None:
+    """Fills the whole unary stream, classifier included, or refuses."""
+    backbone = BACKBONES[model.recipe.backbone]
+    names = [name for unit in resnet.units(backbone) for name in unit.names]
+    heads = [f"{model.task.head}_c{index}" for index in range(len(model.task.head_rates))]
+    if f"{model.task.head}_c{len(heads)}" in weights.layers:
+        raise InputError(f"{weights.source} has a larger classifier than this task. Use --weights.")
+    caffemodel.fill(net, _without_biases(weights, backbone), names + heads)
+    print(f"Loaded all {len(names + heads)} unary layers from {weights.source}.", file=sys.stderr)
+
+
+def _without_biases(weights: Weights, backbone: Backbone) -> Weights:
+    """Moves a convolution's bias, as the original ResNet-50's conv1 has, into its BatchNorm."""
+    layers = dict(weights.layers)
+    for convolution, norm, _ in (unit.names for unit in resnet.units(backbone)):
+        if len(layers.get(convolution, ())) == 2 and len(layers.get(norm, ())) == 3:
+            (kernel, bias), (mean, variance, count) = layers[convolution], layers[norm]
+            if bias.size == mean.size:
+                shifted = mean - bias.reshape(mean.shape) * count.ravel()[0]
+                layers.update({convolution: [kernel], norm: [shifted, variance, count]})
+    return weights._replace(layers=layers)
+
+
+def _prepare_random(params: Any, backbone: Backbone) -> None:
+    """Caffe's own start for BatchNorm, a variance of zero, would multiply by 316."""
+    last_units = {block.branch[-1].names for block in resnet.blocks(backbone)}
     for unit in resnet.units(backbone):
         for suffix in ("", PAIRWISE_SUFFIX):
-            if unit.names[0] + suffix in params:
-                yield unit, [blob for name in unit.names for blob in params[name + suffix]]
+            _, norm, scale = (params.get(name + suffix) for name in unit.names)
+            if norm:
+                norm[1].data[...] = norm[2].data[...] = 1
+                if backbone.bottleneck and unit.names in last_units:
+                    scale[0].data[...] = 1 / sum(backbone.blocks)  # Or each block would double it.
 
 
-def load_timm(net: Any, backbone: Backbone, tensors: Mapping[str, NDArray[Any]]) -> None:
-    """Fills both streams' backbones, or refuses: Caffe wouldn't report a layer left out."""
-    expected = {f"{unit.timm_convolution}.weight" for unit in resnet.units(backbone)}
-    extra = sorted(key for key in tensors if tensors[key].ndim == 4 and key not in expected)
-    if extra:
-        raise _misfit(f"they have a further convolution, {extra[0]}")
-    for unit, (weight, mean, variance, count, scale, bias) in _layers(net, backbone):
-        count.data[...] = 1  # Caffe divides the statistics by this.
-        for blob, key in (
-            (weight, f"{unit.timm_convolution}.weight"),
-            (mean, f"{unit.timm_norm}.running_mean"),
-            (variance, f"{unit.timm_norm}.running_var"),
-            (scale, f"{unit.timm_norm}.weight"),
-            (bias, f"{unit.timm_norm}.bias"),
-        ):
-            if key not in tensors or tensors[key].shape != blob.data.shape:
-                raise _misfit(f"{unit.names[0]} needs {key}, of shape {blob.data.shape}")
-            blob.data[...] = tensors[key]
+def calibrate_pairwise(net: Any, inputs: Iterable[NDArray[np.float32]], recipe: Recipe) -> None:
+    """Scales the pairwise head's random weights so that the CRF starts weak, for any backbone.
 
-
-def _misfit(cause: str) -> InputError:
-    return InputError(f"the weights don't fit the backbone: {cause}. Use that backbone's weights.")
-
-
-def neutralise_batch_norm(net: Any, backbone: Backbone) -> None:
-    """For a random start. Caffe's own start, a variance of zero, would multiply by 316."""
-    for _, (_, _, variance, count, _, _) in _layers(net, backbone):
-        variance.data[...] = count.data[...] = 1
-
-
-def calibrate_embeddings(
-    net: Any, inputs: Iterable[NDArray[np.float32]], dimension: int, lam: float
-) -> None:
-    """Scales the embeddings' random weights so that they start weak, for any backbone."""
-    squares = []
+    `net` ends in that head.
+    """
+    norms = []
     for data in inputs:
-        net.blobs["data"].data[0] = data
-        embeddings = net.forward(end=EMBEDDINGS)[EMBEDDINGS].reshape(dimension, -1).astype(float)
-        squares.append(np.linalg.eigvalsh(embeddings @ embeddings.T)[-1])
-    net.params[EMBEDDINGS][0].data[...] *= np.sqrt(START_STIFFNESS * lam / np.mean(squares))
+        values = net.forward(data=data[None])[EMBEDDINGS][0].astype(float)
+        if recipe.crf == "dense":
+            embeddings = values.reshape(recipe.dimension, -1)
+            norms.append(np.linalg.eigvalsh(embeddings @ embeddings.T)[-1])
+        else:
+            norms.append(2 * abs(values).sum(0).mean())
+    scale = START_STIFFNESS * recipe.lam / np.mean(norms)
+    net.params[EMBEDDINGS][0].data[...] *= np.sqrt(scale) if recipe.crf == "dense" else scale

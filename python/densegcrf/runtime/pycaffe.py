@@ -9,14 +9,14 @@ from typing import Any
 from densegcrf.errors import SetupError
 
 
-def open_plugin() -> None:
+def open_plugin() -> ctypes.CDLL:
     """Opening the library registers its layers. Opening it again does nothing."""
     path = os.environ.get("DENSEGCRF_PLUGIN")
     if not path:
         raise SetupError(
             "this Python has no Caffe plugin. Start the script with `densegcrf run python`."
         )
-    ctypes.CDLL(path)
+    return ctypes.CDLL(path)
 
 
 def load_plugin() -> None:

@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 import caffe
+import numpy as np
 
 from densegcrf.data.loader import Loader
 from densegcrf.data.samples import Samples
@@ -15,11 +16,17 @@ from densegcrf.recipes import STRIDE
 class SegmentationData(caffe.Layer):
     """Tops: one image, 1 x 3 x crop x crop, and its labels at the net's stride.
 
-    `param_str` holds the fields of `Samples`, as JSON. A batch is the solver's `iter_size`.
+    `param_str` holds the fields of `Samples`, as JSON. A batch is the solver's `iter_size`. With
+    "class_weights" there, a third top has them on a diagonal, as InfogainLoss takes them.
     """
 
     def setup(self, bottom: Any, top: Any) -> None:
-        self._samples = Samples(**json.loads(self.param_str))
+        options = json.loads(self.param_str)
+        weights = options.pop("class_weights", ())
+        if weights:
+            top[2].reshape(1, 1, len(weights), len(weights))
+            top[2].data[0, 0] = np.diag(weights)
+        self._samples = Samples(**options)
         self._loader: Loader | None = None
         self._start = 0
         crop = self._samples.crop

@@ -9,9 +9,10 @@ from typing import Iterator
 
 import filelock
 
+from densegcrf import atomic
 from densegcrf.errors import InputError
 from densegcrf.runtime.launch import shell_command
-from densegcrf.training.settings import Settings
+from densegcrf.training.settings import TRAINING_LIST, Settings
 
 PHASES = (1, 2)
 
@@ -19,7 +20,7 @@ PHASES = (1, 2)
 class Run:
     """Attributes:
     snapshots: Holds the latest whole snapshot of an unfinished phase.
-    caffe_output: Where the solvers write, in place. `train` moves its snapshots out of there.
+    caffe_output: Where the stock caffe binary writes its snapshots.
     """
 
     def __init__(self, folder: Path | str) -> None:
@@ -30,6 +31,11 @@ class Run:
         self.snapshots = self.folder / "snapshots"
         self.caffe_output = self.folder / "caffe"
         self.scores_file = self.folder / "scores.json"
+        self.training_list = self.folder / TRAINING_LIST
+        self.validation_list = self.folder / "val.txt"
+        self.curves = self.folder / "curves.png"
+        self.report = self.folder / "report.html"
+        self.dense_crf_file = self.folder / "dense_crf.json"
         self._lock_file = self.folder / ".lock"
 
     def train_net(self, phase: int) -> Path:
@@ -41,9 +47,18 @@ class Run:
     def log(self, phase: int) -> Path:
         return self.folder / f"phase{phase}_log.csv"
 
+    def validation_log(self, phase: int) -> Path:
+        return self.folder / f"phase{phase}_validation.csv"
+
     def weights(self, phase: int) -> Path:
         """Exists once the phase has finished."""
         return self.folder / f"phase{phase}.caffemodel"
+
+    def start(self, phase: int) -> Path:
+        """The weights that the unary stream begins this phase with."""
+        return (
+            self.weights(1) if phase == 2 and 1 in self.settings().phases else self.initial_weights
+        )
 
     def snapshot_prefix(self, phase: int) -> str:
         return f"{self.caffe_output.name}/phase{phase}"
@@ -78,13 +93,20 @@ class Run:
                 f"another process is training in {self.folder}. Wait for it, or stop it."
             ) from None
         with lock:
+            for folder in (self.folder, self.snapshots):
+                for leftover in folder.glob(
+                    f"{atomic.PARTIAL}*"
+                ):  # From a process that was killed.
+                    leftover.unlink()
             yield
 
     def stock_commands(self) -> list[str]:
         """Shell commands that train both phases with the stock caffe binary, from any folder."""
         weights = self.initial_weights.name
         commands = []
-        for phase, iterations in zip(PHASES, self.settings().recipe.iterations):
+        settings = self.settings()
+        for phase in settings.phases:
+            iterations = settings.recipe.iterations[phase - 1]
             commands.append(
                 f"(cd {shlex.quote(str(self.folder))} && {shell_command()} run caffe train "
                 f"--solver {self.solver(phase).name} --weights {weights})"

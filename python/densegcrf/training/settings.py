@@ -3,63 +3,45 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from densegcrf.data.lists import read_list
 from densegcrf.data.samples import Samples
 from densegcrf.errors import InputError
-from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.recipes import Conventions, Recipe
 from densegcrf.tasks import Task
 
-FORMAT = 1
+FORMAT = 2
+TRAINING_LIST = "train.txt"
 
 
 @dataclass(frozen=True)
 class Settings:
     """Attributes:
-    source: The training list's absolute path.
-    source_digest: Of the paths in that list, so that a run never resumes on other images.
-    mean: With `std`, how RGB values from 0 to 255 are normalised for the net.
+    source_digest: Of the training files' paths, so that a run never resumes on other images.
+    phase1_digest: Of the weights that took the place of phase 1, if any did.
+    conventions: These follow from the weights.
     """
 
     task: Task
     recipe: Recipe
-    source: str
-    source_digest: str
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-    @classmethod
-    def new(cls, task: Task, recipe: Recipe, source: Path) -> Settings:
-        backbone = BACKBONES[recipe.backbone]
-        weights = recipe.weights or backbone.weights or "random"
-        if weights != "random" and Path(weights).is_file():
-            weights = str(Path(weights).resolve())
-        source = source.parent.resolve() / source.name
-        paths = b"\0".join(os.fsencode(path) for pair in read_list(source) for path in pair)
-        return cls(
-            task,
-            dataclasses.replace(recipe, weights=weights),
-            str(source),
-            hashlib.sha256(paths).hexdigest()[:16],
-            backbone.mean,
-            backbone.std,
-        )
+    source_digest: str = ""
+    phase1_digest: str = ""
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
 
     @classmethod
     def read(cls, path: Path) -> Settings:
         try:
             stored = json.loads(path.read_text(encoding="utf-8-sig"), object_hook=_with_tuples)
             version = stored.pop("format")
-            if version != FORMAT:
+            if version == 1:
+                stored = _from_format_1(stored)
+            elif version != FORMAT:
                 raise ValueError(f"its format is {version!r}, and this densegcrf reads {FORMAT}")
-            task, recipe = Task(**stored.pop("task")), Recipe(**stored.pop("recipe"))
-            return cls(task, recipe, **stored)
+            parts = {"task": Task, "recipe": Recipe, "conventions": Conventions}
+            return cls(**{**stored, **{key: kind(**stored[key]) for key, kind in parts.items()}})
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(
                 f"can't read {path} ({type(error).__name__}: {error}). Restore the file, or "
@@ -69,34 +51,57 @@ class Settings:
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
 
+    @property
+    def phases(self) -> tuple[int, ...]:
+        """Those that this run trains itself."""
+        return (2,) if self.phase1_digest else (1, 2)
+
     def differences(self, other: Settings) -> list[str]:
-        """One phrase for each value that `other` changes."""
-        mine, theirs = self._flat(), other._flat()
+        """One phrase for each choice that `other` changes."""
+        mine, theirs = self._choices(), other._choices()
+        phrases = {
+            "source_digest": "the training images are others",
+            "phase1_digest": "the weights of --phase1 are others",
+        }
         return [
-            f"{name} was {value}, and is now {theirs[name]}"
+            phrases.get(name, f"{name} was {value}, and is now {theirs[name]}")
             for name, value in mine.items()
             if value != theirs[name]
         ]
 
-    def samples(self, phase: int) -> Samples:
-        recipe = self.recipe
+    def samples(self, phase: int, source: str = TRAINING_LIST) -> Samples:
         return Samples(
-            source=self.source,
+            source=source,
             class_count=len(self.task.classes),
-            crop=recipe.crop,
-            scales=recipe.scales,
-            mean=self.mean,
-            std=self.std,
-            seed=recipe.seed,
+            crop=self.recipe.crop,
+            scales=self.recipe.scales,
+            mean=self.conventions.mean,
+            std=self.conventions.std,
+            seed=self.recipe.seed,
             phase=phase,
+            bgr=self.conventions.bgr,
+            coding=self.task.coding,
+            codes=self.task.codes,
         )
 
-    def _flat(self) -> dict[str, Any]:
+    def _choices(self) -> dict[str, Any]:
         values = json.loads(self.to_json())
+        del values["conventions"]
         return {**values.pop("task"), **values.pop("recipe"), **values}
 
 
-def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its prototxts name the user's own list, and its recipe had fewer choices."""
+    fixed = {"resolutions": (1.0,), "crf": "dense", "joint": False, "clip": 5.0}
     return {
-        key: tuple(value) if isinstance(value, list) else value for key, value in values.items()
+        "task": stored["task"],
+        "recipe": {**fixed, **stored["recipe"]},
+        "source_digest": stored["source_digest"],
+        "conventions": {"mean": stored["mean"], "std": stored["std"]},
     }
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

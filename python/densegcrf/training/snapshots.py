@@ -1,48 +1,67 @@
-"""Keeps a phase's latest snapshot. Caffe writes in place, so only renamed files count as whole."""
+"""Keeps a phase's latest snapshot. Caffe writes it to memory, and whole files go to the disk."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from densegcrf.errors import TrainingError
-from densegcrf.runtime.pycaffe import quiet_caffe
+from densegcrf import atomic
+from densegcrf.nets import caffemodel
+from densegcrf.nets.loading import caffe_pb2
 from densegcrf.training.run import Run
-
-caffe_pb2 = quiet_caffe().proto.caffe_pb2
 
 
 def latest(run: Run, phase: int) -> Path | None:
     """The solver state to resume from."""
-    states = run.snapshots.glob(f"phase{phase}_iter_*.solverstate")
-    return max(states, key=lambda path: int(path.stem.rpartition("_")[2]), default=None)
+    return max(run.snapshots.glob(f"phase{phase}_iter_*.solverstate"), key=_iteration, default=None)
 
 
-def keep(run: Run, phase: int, solver: Any, finished: bool = False) -> None:
-    """Takes the snapshot that Caffe has just written, and drops the one before.
+def latest_iteration(run: Run, phase: int) -> int:
+    state = latest(run, phase)
+    return _iteration(state) if state else 0
 
-    A finished phase keeps only its weights.
-    """
-    state = run.folder / f"{run.snapshot_prefix(phase)}_iter_{solver.iter}.solverstate"
-    model = state.with_suffix(".caffemodel")
-    blobs = (blob for layer in solver.net.params.values() for blob in layer)
-    if not all(np.isfinite(blob.data).all() for blob in blobs):
-        state.unlink()
-        model.unlink()
-        raise TrainingError("the weights are no longer finite. Lower the learning rate.")
+
+def save(run: Run, phase: int, solver: Any, prefix: str) -> None:
+    """Writes a snapshot, and only then drops the one before. `prefix` is the solver's."""
     run.snapshots.mkdir(exist_ok=True)
-    if finished:
-        model.replace(run.weights(phase))
-        state.unlink()
-    else:
+    model = run.snapshots / f"phase{phase}_iter_{solver.iter}.caffemodel"
+    with caffemodel.in_memory() as weights, caffemodel.in_memory() as state:
+        links = {
+            Path(f"{prefix}_iter_{solver.iter}{suffix}"): file[1]
+            for suffix, file in ((".caffemodel", weights), (".solverstate", state))
+        }
+        try:
+            for link, target in links.items():
+                link.symlink_to(target)
+            solver.snapshot()
+        finally:
+            for link in links:
+                link.unlink(missing_ok=True)
         # The state names its weights' file. In protobuf, a field that is appended wins.
         moved = caffe_pb2.SolverState(learned_net=f"{run.snapshots.name}/{model.name}")
-        with state.open("ab") as stream:
-            stream.write(moved.SerializeToString())
-        model.replace(run.snapshots / model.name)
-        state.replace(run.snapshots / state.name)
-    for old in run.snapshots.glob(f"phase{phase}_iter_*"):
-        if finished or old.stem != state.stem:
+        state[0].seek(0, os.SEEK_END)
+        state[0].write(moved.SerializeToString())
+        state[0].seek(0)
+        atomic.copy_durably(weights[0], model)
+        atomic.copy_durably(state[0], model.with_suffix(".solverstate"))
+    _drop(run, phase, keep=model.stem)
+
+
+def finish(run: Run, phase: int, solver: Any) -> None:
+    """A finished phase keeps only its weights."""
+    caffemodel.save(solver.net, run.weights(phase))
+    _drop(run, phase)
+
+
+def _drop(run: Run, phase: int, keep: str = "") -> None:
+    # States go first, so that none is ever left without its weights.
+    for old in sorted(run.snapshots.glob(f"phase{phase}_iter_*"), key=lambda path: path.suffix)[
+        ::-1
+    ]:
+        if old.stem != keep:
             old.unlink()
+
+
+def _iteration(state: Path) -> int:
+    return int(state.stem.rpartition("_")[2])

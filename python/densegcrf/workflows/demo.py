@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from densegcrf.data import images, scenes
+from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
 from densegcrf.errors import InputError
 from densegcrf.recipes import Recipe
@@ -35,9 +36,10 @@ def demo(out: Path) -> dict[str, Any]:
     out.mkdir(parents=True, exist_ok=True)
     (out / _MARKER).touch()
     print("Drawing scenes", file=sys.stderr)
-    training = scenes.write_set(out / "scenes", "train", 600, seed=0)
-    validation = scenes.write_set(out / "scenes", "val", 100, seed=1)
-    scores = train(scenes.TASK, RECIPE, training, out / "run", validation)
+    training = scenes.write_set(out.resolve() / "scenes", "train", 600, seed=0)
+    validation = scenes.write_set(out.resolve() / "scenes", "val", 100, seed=1)
+    data = Dataset.checked(scenes.TASK, read_list(training), read_list(validation))
+    scores = train(data, RECIPE, out / "run")
     assert scores is not None
     _draw(out, validation, scores)
     return scores
@@ -52,7 +54,7 @@ def _draw(out: Path, validation: Path, scores: dict[str, Any]) -> None:
     figure.suptitle("Shapes of a kind share a class, but only one shows its colour")
     axes = figure.subplots(_ROWS, 4, subplot_kw={"xticks": [], "yticks": []})
     for row, pair in zip(axes, read_list(validation)):
-        image, truth = pair.read(len(scenes.TASK.classes))
+        image, truth = pair.read(scenes.TASK)
         result = segmenter(image)
         row[0].imshow(image)
         for axis, labels in zip(row[1:], (truth, result.labels(unary=True), result.labels())):

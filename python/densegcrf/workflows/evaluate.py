@@ -1,36 +1,26 @@
-"""Scores a trained run, or any folder of predictions."""
+"""Scores any folder of predictions, and formats scores. This needs no Caffe."""
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Sequence
 
+import numpy as np
 from tqdm import tqdm
 
 from densegcrf.data import images
-from densegcrf.data.lists import read_list
+from densegcrf.data.labels import SUFFIXES, read_labels, read_map
 from densegcrf.errors import InputError
-from densegcrf.metrics import Confusion
+from densegcrf.metrics import IoU, Saliency, metric_for
 from densegcrf.tasks import Task
 
+if TYPE_CHECKING:
+    from densegcrf.metrics import Rows
 
-def evaluate_run(run: Path, source: Path) -> dict[str, Any]:
-    """The G-CRF's scores on a list, with those of its own unary stream under "unary"."""
-    from densegcrf.workflows.segmenter import Segmenter  # Only this half of the module needs Caffe.
-
-    pairs = read_list(source)
-    segmenter = Segmenter(run)
-    task = segmenter.settings.task
-    crf, unary = Confusion(task), Confusion(task)
-    for pair in tqdm(pairs, "evaluating", leave=False, disable=None):
-        image, truth = pair.read(len(task.classes))
-        try:
-            scores = segmenter(image)
-        except InputError as error:
-            raise InputError(f"{pair.image}: {error}") from None
-        crf.add(truth, scores.labels())
-        unary.add(truth, scores.labels(unary=True))
-    return {**crf.scores(), "images": len(pairs), "unary": unary.scores()}
+MAPS = "maps"  # Where `predict` puts saliency maps.
+BASELINES = {"unary": "the unary stream", "control": "the control"}
 
 
 def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, Any]:
@@ -38,39 +28,76 @@ def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, A
 
     The labels' folder may hold more, such as the training set's; "unscored" counts those.
     """
-    predicted = images.by_stem(images.in_folder(predictions))
-    truths = images.by_stem(images.in_folder(labels))
-    confusion = Confusion(task)
-    for stem, path in tqdm(predicted.items(), "evaluating", leave=False, disable=None):
-        if stem not in truths:
+    saliency = task.coding == "mask"
+    predicted = images.by_stem(images.in_folder(predictions, SUFFIXES))
+    if saliency and (predictions / MAPS).is_dir() and images.is_prediction(min(predicted.values())):
+        return evaluate_folders(task, predictions / MAPS, labels)
+    truths = images.by_stem(images.in_folder(labels, SUFFIXES))
+    metric = metric_for(task)
+
+    def row(path: Path) -> Rows:
+        if path.stem not in truths:
             raise InputError(f"{labels} has no labels for {path}. Add them, or move that file.")
-        truth, prediction = (
-            images.read_labels(file, len(task.classes)) for file in (truths[stem], path)
-        )
-        images.check_same_size(path, prediction, truths[stem], truth)
-        confusion.add(truth, prediction)
+        truth = read_labels(truths[path.stem], task)
+        prediction = read_map(path) if saliency else read_labels(path, task)
+        images.check_same_size(path, prediction, truths[path.stem], truth)
+        return metric.row(truth, prediction)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = pool.map(row, predicted.values())
+        rows = list(tqdm(results, "evaluating", len(predicted), leave=False, disable=None))
     return {
-        **confusion.scores(),
+        **metric.scores(np.array(rows)),
         "images": len(predicted),
         "unscored": len(truths) - len(predicted),
     }
 
 
-def format_scores(scores: dict[str, Any]) -> str:
-    """A table of IoU in percent, with a row for each class."""
-    columns = {"IoU": scores}
-    if "unary" in scores:
-        columns = {"unary": scores["unary"], "dense G-CRF": scores}
-    rows = [(f"{scores['images']} images", list(columns))]
-    for name in scores["iou"]:
-        rows.append((name, [_percent(column["iou"][name]) for column in columns.values()]))
-    rows.append(("mIoU", [_percent(column["miou"]) for column in columns.values()]))
-    width = max(len(name) for name, _ in rows)
-    lines = [name.ljust(width) + "".join(cell.rjust(13) for cell in cells) for name, cells in rows]
+def score_table(scores: dict[str, Any]) -> list[list[str]]:
+    """A header, then a row for each class and for the means. IoU is in percent."""
+    metric = _metric_of(scores)
+    columns = {name: scores[name] for name in BASELINES if name in scores}
+    columns[scores.get("method", "IoU" if metric is IoU else "score")] = scores
+    table = [[f"{scores['images']} images", *columns]]
+    for line in zip(*map(metric.lines, columns.values())):
+        table.append([line[0][0], *("-" if v is None else metric.show(v) for _, v in line)])
+    return table
+
+
+def score_notes(scores: dict[str, Any]) -> list[str]:
+    metric = _metric_of(scores)
+    notes = [
+        f"Gain in {metric.title} over {words}: {format_gain(metric, scores[name]['gain'])}."
+        for name, words in BASELINES.items()
+        if name in scores
+    ]
+    if notes:
+        notes.append("In brackets is the 95% bootstrap interval over images.")
+    if scores.get("dense_crf"):
+        notes.append("Every column is post-processed with the dense CRF.")
+    if scores.get("seen"):
+        notes.append(f"{scores['seen']} of these images were trained on.")
     if scores.get("unscored"):
-        lines.append(f"{scores['unscored']} label files have no prediction, and were not scored.")
-    return "\n".join(lines)
+        notes.append(f"{scores['unscored']} label files have no prediction, and were not scored.")
+    return notes
 
 
-def _percent(score: float | None) -> str:
-    return "-" if score is None else f"{100 * score:.2f}"
+def format_scores(scores: dict[str, Any]) -> str:
+    return "\n".join([format_table(score_table(scores)), *score_notes(scores)])
+
+
+def format_gain(metric: Any, gain: dict[str, Any]) -> str:
+    value, low, high = (metric.show(part, "+") for part in (gain["value"], *gain["interval"]))
+    return f"{value} ({low} to {high})"
+
+
+def format_table(table: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table)]
+    return "\n".join(
+        "   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in table
+    )
+
+
+def _metric_of(scores: dict[str, Any]) -> type[IoU] | type[Saliency]:
+    return IoU if IoU.key in scores else Saliency

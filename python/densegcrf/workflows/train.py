@@ -2,35 +2,109 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 from densegcrf import atomic
-from densegcrf.data.lists import check_pairs, read_list
+from densegcrf.data.dataset import Dataset
+from densegcrf.data.lists import list_text
+from densegcrf.errors import InputError
+from densegcrf.metrics import metric_for
+from densegcrf.nets import loading
+from densegcrf.nets.costs import Costs
 from densegcrf.recipes import Recipe
-from densegcrf.tasks import Task
+from densegcrf.runtime.devices import Device
 from densegcrf.training import driver, prepare
-from densegcrf.workflows.evaluate import evaluate_run
+from densegcrf.training.run import PHASES, Run
+from densegcrf.workflows import curves, report, validate
+from densegcrf.workflows.scores import Method
+from densegcrf.workflows.segmenter import Segmenter, input_size
+
+_SAMPLES_PER_VALIDATED_IMAGE = 20  # So that validation adds about 5% to the time.
+_MIN_VALIDATED = 10
 
 
 def train(
-    task: Task, recipe: Recipe, source: Path, out: Path, validation: Path | None = None
+    data: Dataset,
+    recipe: Recipe,
+    out: Path,
+    *,
+    phase1: Path | None = None,
+    control: bool = False,
+    device: Device | None = None,
 ) -> dict[str, Any] | None:
-    """Trains on the list `source`, or resumes. Returns the scores on `validation`, if given."""
-    if validation:
-        check_pairs(read_list(validation), len(task.classes))
-    run = prepare.generate(task, recipe, source, out)
+    """Trains, or resumes. Returns the scores on the validation images, if there are any.
+
+    Args:
+        phase1: A run folder or a .caffemodel, whose unary stream takes the place of phase 1.
+        control: Also train the unary stream alone for phase 2's iterations, in OUT/control.
+    """
+    if control and (recipe.joint or recipe.crf == "none"):
+        raise InputError("a control needs a CRF that is trained in two phases. Leave it out.")
+    device = device or Device.choose()
+    run = prepare.generate(data, recipe, out, phase1, device)
     print(
-        "The stock caffe binary gives the same weights with:",
+        "The stock caffe binary trains this run with:",
         *run.stock_commands(),
         sep="\n  ",
         file=sys.stderr,
     )
-    driver.train(run)
-    if validation is None:
+    report.check_target(run.report)
+    if phase1 and not run.log(2).exists():
+        _show_first_score(run, data, device)
+    fit(run, data, device)
+    if control:
+        other = prepare.generate(data, recipe.control(), out / validate.CONTROL, out, device)
+        print("Training the control", file=sys.stderr)
+        fit(other, data, device)
+        curves.plot(run, other)
+    if not data.validation:
         return None
-    scores = evaluate_run(run.folder, validation)
-    atomic.write_text(run.scores_file, json.dumps(scores, indent=2) + "\n")
+    scores = validate.evaluate_run(
+        run.folder, data.validation, device=device, report_file=run.report, seen=data.seen
+    )
+    atomic.write_json(run.scores_file, scores)
     return scores
+
+
+def fit(run: Run, data: Dataset, device: Device, phases: Sequence[int] = PHASES) -> None:
+    """Trains what is left of these phases, and validates and plots as it goes."""
+    recipe = run.settings().recipe
+    checks = sum(map(driver.validation_count, recipe.iterations))
+    count = recipe.batch * sum(recipe.iterations) // (checks * _SAMPLES_PER_VALIDATED_IMAGE)
+    pairs = validate.spread(data.validation, max(count, _MIN_VALIDATED)) if data.validation else []
+    if data.validation:
+        _check_validation_fits(run, data, device)
+        if not run.validation_list.exists():
+            atomic.write_text(run.validation_list, list_text(data.validation))
+
+    def score(phase: int, net: Any) -> float:
+        segmenter = Segmenter(run.folder, device, phase == 1 and not recipe.joint, net)
+        rows = validate.measure(segmenter, pairs, [Method()])[0].rows
+        return float(metric_for(data.task).headline(rows.mean(0)))
+
+    watch = driver.Watch(score if pairs else None, lambda: curves.plot(run))
+    driver.train(run, device, watch, phases)
+
+
+def _check_validation_fits(run: Run, data: Dataset, device: Device) -> None:
+    max_pixels = Costs.of(loading.read_net(run.deploy_net)).max_pixels(device)
+    try:
+        input_size(run.settings().recipe, data.largest, max_pixels)
+    except InputError as error:
+        raise InputError(f"a validation image is too large: {error}") from None
+
+
+def _show_first_score(run: Run, data: Dataset, device: Device) -> None:
+    """So that a model which doesn't suit the data is seen before hours are spent on it."""
+    pairs = validate.spread(data.validation or data.training, 200)
+    segmenter = Segmenter(run.folder, device, unary=True, weights=run.initial_weights)
+    metric = metric_for(data.task)
+    rows = validate.measure(segmenter, pairs, [Method()])[0].rows
+    score = metric.show(float(metric.headline(rows.mean(0))))
+    print(
+        f"Phase 1 is skipped. Its weights score {score} "
+        f"{metric.title} on {len(pairs)} {'validation' if data.validation else 'training'} images.",
+        file=sys.stderr,
+    )

@@ -1,0 +1,103 @@
+"""Class files: a name on each line, and perhaps the raw id or the colour that stands for it."""
+
+from __future__ import annotations
+
+import csv
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from densegcrf.data.text import read_lines
+from densegcrf.errors import InputError
+from densegcrf.tasks import IGNORE, OTHER, Task
+
+_IGNORED = "ignore"
+_TITLES = {"name", "names", "class", "classes", "label", "labels", "category", "class name", "id"}
+_FORMS = "Write `name`, `name, id`, `name, #rrggbb` or `name, red, green, blue`"
+
+
+class _Row(NamedTuple):
+    where: str
+    name: str
+    coding: str = "indices"
+    code: int = OTHER
+
+
+def read_classes(path: Path) -> Task:
+    """Labels are numbered in the order of their names. A name may come again with another code.
+
+    The name `ignore` gives a code whose pixels don't count, and its code `*` means all others.
+    """
+    lines = read_lines(path)
+    unquoted = "".join(re.sub(r'"[^"]*"', "", line) for _, line in lines)
+    separator = max(",;\t", key=unquoted.count)
+    table = [(f"{path}, line {number}", _cells(line, separator)) for number, line in lines]
+    if table and len(table[0][1]) > 1 and table[0][1][0].lower().replace("_", " ") in _TITLES:
+        table = table[1:] if _code(table[0][1][1:]) is None else table
+    rows = [_row(where, cells) for where, cells in table]
+    names = tuple(dict.fromkeys(row.name for row in rows if row.name.lower() != _IGNORED))
+    if not 2 <= len(names) <= IGNORE:
+        raise InputError(f"{path} must name 2 to {IGNORE} classes, one a line, not {len(names)}.")
+    coding = next(row.coding for row in rows if row.name == names[0])
+    for row in rows:
+        if row.coding not in (coding, "*") or (row.coding == "*" and coding == "indices"):
+            raise InputError(f"{row.where} has another form than {names[0]!r}. {_FORMS} on all.")
+    if coding == "indices":
+        _check_bare_names(path, rows)
+        return Task(names)
+    codes: dict[int, int] = {}
+    for row in rows:
+        label = names.index(row.name) if row.name in names else IGNORE
+        if codes.setdefault(row.code, label) != label:
+            raise InputError(f"{row.where}: an earlier line gives that code another class.")
+    return Task(names, coding=coding, codes=tuple(codes.items()))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line[:4096]], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells if cell.strip()] or [""]
+
+
+def _row(where: str, cells: list[str]) -> _Row:
+    if len(cells) == 1 and cells[0]:
+        return _Row(where, cells[0])
+    if cells[0].lower() == _IGNORED and cells[1:] == ["*"]:
+        return _Row(where, cells[0], "*")
+    for name, rest in ((cells[0], cells[1:]), (cells[-1], cells[:-1])):
+        code = _code(rest)
+        if code:
+            return _Row(where, name, *code)
+    raise InputError(f"{where}: can't read {cells}. {_FORMS}, or start the line with # to skip it.")
+
+
+def _code(cells: list[str]) -> tuple[str, int] | None:
+    text = " ".join(cells)
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
+        return "colours", int(text[1:], 16)
+    if re.fullmatch(r"[0-9]{1,5}", text) and int(text) < 2**16:
+        return "ids", int(text)
+    triple = re.fullmatch(r"[(\[]?([0-9]{1,3})[ ,]+([0-9]{1,3})[ ,]+([0-9]{1,3})[)\]]?", text)
+    if triple and max(map(int, triple.groups())) < 256:
+        return "colours", int.from_bytes(bytes(map(int, triple.groups())), "big")
+    return None
+
+
+def _check_bare_names(path: Path, rows: list[_Row]) -> None:
+    """A line's position is its label, so anything that could shift or hide one is refused."""
+    names = [row.name for row in rows]
+    if names[0].lower() in _TITLES:
+        raise InputError(f"{rows[0].where}: is {names[0]!r} a title? Delete it, or rename it.")
+    for index, row in enumerate(rows):
+        if row.name in names[:index] or row.name.lower() == _IGNORED:
+            raise InputError(
+                f"{row.where}: without codes, each line is one class, so {row.name!r} can't stand "
+                "here. Give every line its id, as in `road, 7`."
+            )
+    for pattern in (r"([0-9]+)[ :=].*", r".*[ :=]([0-9]+|#[0-9a-fA-F]{6})"):
+        found = [re.fullmatch(pattern, name) for name in names]
+        numbers = [match[1] for match in found if match]
+        if all(found) and numbers != [str(label) for label in range(len(names))]:
+            raise InputError(
+                f"{path}: is {numbers[0]} in {names[0]!r} part of the name, or its code? Give each "
+                "line its code after a comma, as in `road, 7`."
+            )

@@ -1,0 +1,134 @@
+"""Training and validation images, checked in one pass before training starts."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Iterable, NamedTuple, Sequence
+
+import numpy as np
+from tqdm import tqdm
+
+from densegcrf.data.lists import Pair
+from densegcrf.errors import InputError
+from densegcrf.tasks import IGNORE, Task
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_MAX_WEIGHT_RATIO = 20
+
+
+class _Facts(NamedTuple):
+    content: bytes  # A digest of the photo's pixels.
+    counts: NDArray[np.int64]
+    size: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Attributes:
+    pixels: How many of the training pixels each class has.
+    largest: The height and width of the largest validation image.
+    seen: How many of the validation images are training images too.
+    """
+
+    task: Task
+    training: list[Pair]
+    validation: list[Pair]
+    pixels: tuple[int, ...]
+    largest: tuple[int, ...] = (0, 0)
+    seen: int = 0
+
+    @classmethod
+    def checked(
+        cls, task: Task, training: Sequence[Pair], validation: Sequence[Pair] = ()
+    ) -> Dataset:
+        """Reads every file, so that a bad one is named now and not hours into training.
+
+        A photo that is in both sets, under any name, is named and left out of validation.
+        """
+        facts = inspect([*training, *validation], task)
+        pixels = np.sum([facts[pair].counts for pair in training], axis=0)
+        if np.count_nonzero(pixels) < 2:
+            raise InputError(
+                f"the labels hold fewer than two classes; {IGNORE} means 'ignore'. If they are "
+                "masks of 0 and 255, use --task saliency, or a class file that gives those ids."
+            )
+        absent = [name for name, count in zip(task.classes, pixels) if not count]
+        if absent:
+            print(f"No training pixel has the class {', '.join(absent)}.", file=sys.stderr)
+        trained = {facts[pair].content: pair.image for pair in training}
+        unseen = [pair for pair in validation if facts[pair].content not in trained]
+        if len(unseen) < len(validation):
+            twins = ((pair.image, trained.get(facts[pair].content)) for pair in validation)
+            print(
+                f"{len(validation) - len(unseen)} of {len(validation)} validation images are in "
+                "both training and validation, so",
+                "they are left out of validation:" if unseen else "the scores will flatter:",
+                _some(f"{a}" if a == b else f"{a} is {b}" for a, b in twins if b),
+                file=sys.stderr,
+            )
+        kept = unseen or list(validation)
+        if kept and not any(facts[pair].counts.any() for pair in kept):
+            raise InputError(f"every validation label is {IGNORE} (ignore). Use other images.")
+        largest = max((facts[pair].size for pair in kept), key=np.prod, default=(0, 0))
+        seen = len(kept) - len(unseen)
+        return cls(task, list(training), kept, tuple(pixels.tolist()), largest, seen)
+
+    def balanced_weights(self) -> tuple[float, ...]:
+        """One over the root of each class's frequency, scaled so that the mean pixel weighs 1."""
+        shares = np.array(self.pixels) / sum(self.pixels)
+        weights = np.maximum(shares, shares.max() / _MAX_WEIGHT_RATIO**2) ** -0.5
+        return tuple(float(f"{weight:.4g}") for weight in weights / (weights @ shares))
+
+
+def split(pairs: Sequence[Pair], fraction: float) -> tuple[list[Pair], list[Pair]]:
+    """Holds out a fraction for validation. The choice depends only on the photos' names."""
+    photos = sorted(
+        {pair.image for pair in pairs},
+        key=lambda path: (hashlib.sha256(os.fsencode(path.name)).digest(), path),
+    )
+    if not 0 < fraction < 1 or len(photos) < 2:
+        raise InputError(
+            f"can't hold out {fraction} of {len(photos)} images. Give a fraction such as 0.1, "
+            "and at least two images."
+        )
+    held = set(photos[: min(max(1, round(fraction * len(photos))), len(photos) - 1)])
+    return [p for p in pairs if p.image not in held], [p for p in pairs if p.image in held]
+
+
+def digest(pairs: Sequence[Pair]) -> str:
+    """Of the paths, in order."""
+    paths = b"\0".join(os.fsencode(path) for pair in pairs for path in pair)
+    return hashlib.sha256(paths).hexdigest()[:16]
+
+
+def inspect(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
+    """Reads every pair, and raises one error that names the bad ones."""
+
+    def read(pair: Pair) -> _Facts | InputError:
+        try:
+            image, labels = pair.read(task)
+        except InputError as error:
+            return error
+        counts = np.bincount(labels.ravel(), minlength=256)[: len(task.classes)]
+        return _Facts(hashlib.sha256(image.tobytes()).digest(), counts, labels.shape)
+
+    unique = list(dict.fromkeys(pairs))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(
+            tqdm(pool.map(read, unique), "checking", len(unique), leave=False, disable=None)
+        )
+    errors = [str(result) for result in results if isinstance(result, InputError)]
+    if errors:
+        raise InputError(f"{len(errors)} of {len(unique)} pairs can't be used:{_some(errors)}")
+    return {pair: facts for pair, facts in zip(unique, results) if isinstance(facts, _Facts)}
+
+
+def _some(lines: Iterable[str]) -> str:
+    listed = list(lines)
+    return "\n  ".join(["", *listed[:20], *["..."] * (len(listed) > 20)])

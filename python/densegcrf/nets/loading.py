@@ -1,0 +1,89 @@
+"""Turns prototxts into pycaffe nets and solvers, in the form that is fastest on the device."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+from google.protobuf import text_format
+
+from densegcrf.errors import InputError
+from densegcrf.nets import caffemodel
+from densegcrf.nets.accelerate import accelerated
+from densegcrf.nets.resnet import caffe
+from densegcrf.runtime.devices import Device
+
+
+caffe_pb2 = caffe.proto.caffe_pb2
+
+
+def parse_net(text: str) -> Any:
+    return text_format.Parse(text, caffe_pb2.NetParameter())
+
+
+def read_net(path: Path) -> Any:
+    return _read(path, caffe_pb2.NetParameter())
+
+
+def read_solver(path: Path) -> Any:
+    return _read(path, caffe_pb2.SolverParameter())
+
+
+def pruned(net: Any, blobs: Sequence[str]) -> Any:
+    """A copy with only the layers that these blobs need."""
+    needed, kept = set(blobs), []
+    for layer in reversed(net.layer):
+        if needed.intersection(layer.top):
+            needed.update(layer.bottom)
+            kept.append(layer)
+    return caffe_pb2.NetParameter(name=net.name, layer=kept[::-1])
+
+
+def unfilled(net: Any) -> Any:
+    """A copy that starts with zero weights, which is much quicker to make than random ones."""
+    copy = caffe_pb2.NetParameter(name=net.name)
+    copy.CopyFrom(net)
+    for layer in copy.layer:
+        if layer.type == "Convolution":
+            layer.convolution_param.ClearField("weight_filler")
+    return copy
+
+
+def plain_net(net: Any) -> Any:
+    """Caffe allocates its blobs only once they are used."""
+    with _as_file(net) as path:
+        return caffe.Net(path, caffe.TEST)
+
+
+def predicting_net(net: Any, blobs: Sequence[str], device: Device) -> Any:
+    """A net without weights that computes these blobs. Its others may not be readable."""
+    device.activate()
+    net = unfilled(pruned(net, blobs))
+    return plain_net(net if device.plain else accelerated(net, keep=blobs))
+
+
+def solver(options: Any, net: Any, device: Device) -> Any:
+    """A solver for `net` in place of the one that its options name. It has no weights yet."""
+    device.activate()
+    whole = caffe_pb2.SolverParameter()
+    whole.CopyFrom(options)
+    whole.ClearField("net")
+    whole.net_param.CopyFrom(net if device.plain else accelerated(net))
+    with _as_file(whole) as path:
+        return caffe.get_solver(path)
+
+
+def _read(path: Path, parameters: Any) -> Any:
+    try:
+        return text_format.Parse(path.read_text(encoding="utf-8-sig"), parameters)
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}:{error} Correct the file, and save it as UTF-8.") from None
+
+
+@contextmanager
+def _as_file(parameters: Any) -> Iterator[str]:
+    with caffemodel.in_memory() as (stream, path):
+        stream.write(text_format.MessageToString(parameters, as_one_line=True).encode())
+        stream.flush()
+        yield path
