@@ -35,7 +35,8 @@ def accelerated(net: NetParameter, keep: Iterable[str] = ()) -> NetParameter:
     kept = {final[name] for name in keep if name in final}
 
     layers: list[Layer] = []
-    run, written = Run(), {}
+    written: dict[str, int] = {}
+    run = Run()
 
     def close(end: int) -> None:
         last_read = {name: max(readers[written[name]], default=end) for name in run.results}
