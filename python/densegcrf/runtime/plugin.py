@@ -48,7 +48,7 @@ def build(prefix: Path, folder: Path) -> None:
     """Puts the plugin in an empty folder, beside a `caffe` command that loads it."""
     import cmake
 
-    print("Building the plugin (about 20 seconds)", file=sys.stderr)
+    print("Building the plugin (about a minute)", file=sys.stderr)
     program = Path(cmake.CMAKE_BIN_DIR) / "cmake"
     with tempfile.TemporaryDirectory(prefix="densegcrf-") as scratch:
         run_step(
