@@ -1,0 +1,246 @@
+"""Times whole nets on stock Caffe's layers, on the fast ones and in PyTorch, in one run.
+
+Each gets a process of its own. The weights and the images are random, and the same for all.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+
+import measure
+from densegcrf.recipes import PAPER, SMALL, Conventions, Recipe
+from densegcrf.tasks import TASKS
+
+
+class Case(NamedTuple):
+    task: str
+    recipe: Recipe
+    phase: int | None = None  # Of a training step; None predicts.
+    threads: int | None = None  # None takes every core.
+
+
+CASES = {
+    "ResNet-18, phase 1, 161 px, one thread": Case("parts", SMALL, 1, 1),
+    "ResNet-18, phase 2, 161 px, one thread": Case("parts", SMALL, 2, 1),
+    "ResNet-18, phase 1, 225 px, one thread": Case("parts", replace(SMALL, crop=225), 1, 1),
+    "ResNet-18, phase 1, 161 px, all cores": Case("parts", SMALL, 1),
+    "ResNet-101, prediction, 321 px": Case("voc", PAPER),
+}
+
+
+def draw(name: str, shape: Any) -> np.ndarray:
+    """An image, weights or a vector of statistics, on a scale that keeps activations in range."""
+    values = np.random.RandomState(zlib.crc32(name.encode())).random_sample(shape)
+    if len(shape) == 4:
+        values = (values - 0.5) * (4 if name == "data" else np.sqrt(12 / values[0].size))
+    else:
+        values = 0.2 * values - 0.1 if name.endswith("offset") else 0.2 * values + 0.8
+    return values.astype(np.float32)
+
+
+def parameter_names(layer: Any) -> list[str]:
+    """Names for `draw`, which layers that share their parameters have in common."""
+    owner = layer.param[0].name or layer.name
+    roles = ("offset", "variance", "count") if layer.type == "BatchNorm" else ("factor", "offset")
+    return [f"{owner} {role}" for role in roles]
+
+
+def plain_net(case: Case) -> Any:
+    from densegcrf.nets import loading, prototxts
+    from densegcrf.nets.resnet import caffe, layers
+    from densegcrf.nets.streams import Model
+
+    model = Model(TASKS[case.task], case.recipe, Conventions())
+    if case.phase is None:
+        return loading.parse_net(prototxts.deploy_net(model))
+    net, crop = caffe.NetSpec(), case.recipe.crop
+    shapes = [{"dim": [1, 3, crop, crop]}, {"dim": [1, 1, crop // 8 + 1, crop // 8 + 1]}]
+    net.data, net.label = layers.Input(shape=shapes, ntop=2)
+    unary = model.unary_stream(net, frozen=case.phase == 2)[0]
+    net.loss = layers.SoftmaxWithLoss(
+        model.crf(net, unary) if case.phase == 2 else unary, net.label
+    )
+    return net.to_proto()
+
+
+def in_caffe(case: Case, plain: bool, folder: Path) -> tuple[Callable[[], Any], np.ndarray]:
+    """What to time, and its result: the scores, or the gradient of the first image's loss."""
+    from densegcrf.nets import loading, prototxts
+    from densegcrf.runtime.devices import Device
+
+    proto, device = loading.unfilled(plain_net(case)), Device.choose(-1, plain)
+    if case.phase is None:
+        net = loading.predicting_net(proto, ["scores"], device)
+    else:
+        (folder / "solver").write_text(prototxts.solver(case.recipe, case.phase, "", "unused"))
+        solver = loading.solver(loading.read_solver(folder / "solver"), proto, device)
+        net = solver.net
+        label = net.blobs["label"]
+        label.data.flat = np.arange(label.count) % len(TASKS[case.task].classes)
+    for layer in proto.layer:
+        if layer.name in net.params:
+            for name, blob in zip(parameter_names(layer), net.params[layer.name]):
+                blob.data[...] = draw(name, blob.data.shape)
+    net.blobs["data"].data[...] = draw("data", net.blobs["data"].data.shape)
+    net.forward()
+    if case.phase is None:
+        if plain:
+            (folder / "layers.json").write_text(json.dumps(describe(proto, net)))
+        return net.forward, net.blobs["scores"].data
+    net.backward()
+    gradient = np.concatenate(
+        [blob.diff.ravel() for blobs in net.params.values() for blob in blobs]
+    )
+    return lambda: solver.step(1), gradient
+
+
+def describe(proto: Any, net: Any) -> list[dict[str, Any]]:
+    """The net, for a Python that has no Caffe."""
+    return [
+        {
+            "type": layer.type,
+            "bottom": list(layer.bottom),
+            "top": layer.top[0],
+            "shape": list(net.blobs[layer.top[0]].shape),
+            "window": {
+                name: list(getattr(layer.convolution_param, field))
+                for name, field in (("stride",) * 2, ("padding", "pad"), ("dilation",) * 2)
+            },
+            "max": layer.eltwise_param.operation == layer.eltwise_param.MAX,
+            "parameters": [
+                (name, list(blob.shape))
+                for name, blob in zip(parameter_names(layer), net.params[layer.name])
+            ]
+            if layer.name in net.params
+            else [],
+        }
+        for layer in proto.layer
+    ]
+
+
+def in_torch(channels_last: bool, folder: Path) -> tuple[Callable[[], Any], np.ndarray]:
+    """Eager inference, with BatchNorm and Scale folded into the weights beforehand."""
+    import torch
+    from torch.nn import functional
+
+    from densegcrf.torch import dense_gcrf
+
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    first, *layers = json.loads((folder / "layers.json").read_text())
+    folded: dict[str, list[Any]] = {}
+    seen = set()
+    for layer in layers:
+        if not layer["parameters"] or layer["parameters"][0][0] in seen:
+            continue
+        seen.add(layer["parameters"][0][0])
+        values = [torch.from_numpy(draw(*parameter)) for parameter in layer["parameters"]]
+        if layer["type"] == "Convolution":
+            bias = values[1] if len(values) > 1 else torch.zeros(len(values[0]))
+            weights = values[0].contiguous(memory_format=layout)
+            folded[layer["parameters"][0][0]] = [weights, bias]
+            continue
+        if layer["type"] == "BatchNorm":
+            factor = (values[1] / values[2] + 1e-5).rsqrt()
+            values = [factor, -values[0] / values[2] * factor]
+        weights.mul_(values[0][:, None, None, None])
+        bias.mul_(values[0]).add_(values[1])
+
+    def run(layer: dict[str, Any], x: Any, *others: Any) -> Any:
+        if layer["type"] == "Convolution":
+            return functional.conv2d(x, *folded[layer["parameters"][0][0]], **layer["window"])
+        if layer["type"] == "Pooling":
+            return functional.max_pool2d(x, 3, 2, 1, ceil_mode=True)
+        if layer["type"] == "BilinearResize":
+            return functional.interpolate(x, layer["shape"][2:], None, "bilinear", True)
+        if layer["type"] == "DenseGCRF":
+            return dense_gcrf(x.contiguous(), others[0].contiguous())
+        for other in others:
+            x = x.maximum(other) if layer["max"] else x + other
+        return x.relu_() if layer["type"] == "ReLU" else x
+
+    data = torch.from_numpy(draw("data", first["shape"])).contiguous(memory_format=layout)
+    last_reader = {name: layer for layer in layers for name in layer["bottom"]}
+
+    @torch.inference_mode()
+    def predict() -> Any:
+        blobs = {"data": data}
+        for layer in layers:
+            blobs[layer["top"]] = run(layer, *(blobs[name] for name in layer["bottom"]))
+            for name in layer["bottom"]:
+                if last_reader[name] is layer:
+                    del blobs[name]
+        return blobs["scores"]
+
+    return predict, predict().numpy()
+
+
+def work(name: str, contender: str, folder: Path) -> dict[str, float]:
+    """The plain net goes first, and leaves its result for the others to be compared with."""
+    if contender.startswith("PyTorch"):
+        function, result = in_torch(contender.endswith("last"), folder)
+    else:
+        function, result = in_caffe(CASES[name], contender == "plain", folder)
+    np.save(folder / contender, result)
+    del result
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < 4:
+        started = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - started)
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    ours, plain = (np.load(folder / f"{each}.npy").astype(float) for each in (contender, "plain"))
+    error = np.linalg.norm(ours - plain) / np.linalg.norm(plain)
+    return {"seconds": min(times), "peak_bytes": peak, "error": error}
+
+
+def report(name: str, folder: Path) -> None:
+    case, variables = CASES[name], dict(os.environ)
+    if case.threads:
+        variables["OMP_NUM_THREADS"] = variables["OPENBLAS_NUM_THREADS"] = str(case.threads)
+    peers = () if case.phase else ("PyTorch", "PyTorch, channels last")
+    results = {}
+    for contender in ("plain", "fast", *peers):
+        python = measure.python_for(in_caffe=contender not in peers)
+        command = [*python, __file__, "--worker", name, contender, str(folder)]
+        output = subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout
+        row = results[contender] = json.loads(output)
+        print(
+            f"| {name} | {contender} | {row['seconds']:.2f} "
+            f"| {results['plain']['seconds'] / row['seconds']:.2f} "
+            f"| {row['peak_bytes'] / 1e9:.2f} | {row['error']:.0e} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="run the cases whose name holds this")
+    parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.worker:
+        print(json.dumps(work(*arguments.worker[:2], Path(arguments.worker[2]))))
+        return
+    names = [name for name in CASES if arguments.only in name]
+    if not names:
+        sys.exit(f"No case's name holds {arguments.only!r}.")
+    print("| case | layers | seconds | speed-up | peak GB | difference |\n" + "| --- " * 6 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in names:
+            report(name, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
