@@ -73,9 +73,6 @@ def test_an_imported_backbone_computes_timms_features(tmp_path):
     torch.manual_seed(0)
     model = timm.create_model("resnet50", output_stride=8, zero_init_last=False)
     model(torch.randn(2, 3, 65, 65))  # Moves BatchNorm's statistics.
-    for stage, dilation in ((model.layer3, 2), (model.layer4, 4)):
-        # timm gives a stage's first block the dilation of the stage before. DeepLab doesn't.
-        stage[0].conv2.dilation = stage[0].conv2.padding = (dilation, dilation)
     save_file(model.eval().state_dict(), tmp_path / "model.safetensors")
     options = ["--backbone", "resnet50", "--weights", tmp_path / "model.safetensors", "--crop", 17]
     source, run = scenes.write_set(tmp_path, "train", 1, seed=0), tmp_path / "run"

@@ -46,14 +46,18 @@ class Conventions:
         mean: With `std`, how red, green and blue values from 0 to 255 are normalised.
         bgr: The net's first channel is blue, not red.
         early_stride: A bottleneck block's stride is in its first convolution, not its 3x3.
+        early_dilation: A stage's dilation starts at the convolution that had its stride, not
+            after it. That changes the features of weights which were trained with the stride.
     """
 
     mean: tuple[float, ...] = (123.675, 116.28, 103.53)
     std: tuple[float, ...] = (58.395, 57.12, 57.375)
     bgr: bool = False
     early_stride: bool = False
+    early_dilation: bool = False
 
 
+FORMAT_1 = Conventions(early_dilation=True)  # Those of every run in that format.
 DEEPLAB = Conventions((122.675, 116.669, 104.008), (1.0, 1.0, 1.0), bgr=True, early_stride=True)
 
 

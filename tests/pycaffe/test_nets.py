@@ -78,14 +78,14 @@ def numpy_resnet(name, tensors, x):
     x = windows(unit(x, "conv1", "bn1", 2).clip(0), 3, 2, 1).max((3, 4))
     outputs = {}
     counts, kernels, _ = SHAPES[name]
-    for stage, block in ((stage, block) for stage in range(4) for block in range(counts[stage])):
+    for stage, block in ((s, b) for s in range(4) for b in range(counts[s])):
         at, dilation = f"layer{stage + 1}.{block}.", (1, 1, 2, 4)[stage]
         stride, branch = 2 if (stage, block) == (1, 0) else 1, x
         for index in range(len(kernels)):
-            own = stride if index == kernels.index(3) else 1
-            branch = unit(
-                branch.clip(0), f"{at}conv{index + 1}", f"{at}bn{index + 1}", own, dilation
-            )
+            names, geometry = (f"{at}conv{index + 1}", f"{at}bn{index + 1}"), (1, dilation)
+            if index == kernels.index(3) and not block:  # This one has the stage's stride in timm.
+                geometry = (stride, max(1, dilation // 2))
+            branch = unit(branch.clip(0), *names, *geometry)
         if at + "downsample.0.weight" in tensors:
             x = unit(x, at + "downsample.0", at + "downsample.1", stride)
         x = outputs[at] = (x + branch).clip(0)

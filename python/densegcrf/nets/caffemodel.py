@@ -20,7 +20,7 @@ from google.protobuf import descriptor_pb2, message, message_factory, text_forma
 
 from densegcrf import atomic
 from densegcrf.errors import InputError
-from densegcrf.recipes import DEEPLAB, Conventions
+from densegcrf.recipes import DEEPLAB, FORMAT_1, Conventions
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -86,9 +86,9 @@ def read(path: Path) -> Weights:
             stored = json.loads(name[len(_NAME) :].replace("'", '"'))
             stored.update(mean=tuple(stored["mean"]), std=tuple(stored["std"]))
             conventions = Conventions(**stored)
-        else:  # The nets of format 1 had no name, two-convolution blocks, and timm's conventions.
+        else:  # The nets of format 1 had no name, and two convolutions in a block.
             first = "unary" in layers and "res2a_branch2c" not in layers
-            conventions = Conventions() if first else DEEPLAB
+            conventions = FORMAT_1 if first else DEEPLAB
     except FileNotFoundError:
         raise InputError(f"{path} doesn't exist. Check the path.") from None
     except (message.DecodeError, ValueError, TypeError, KeyError) as error:

@@ -14,7 +14,6 @@ from densegcrf.nets.accelerate import accelerated
 from densegcrf.nets.resnet import caffe
 from densegcrf.runtime.devices import Device
 
-
 caffe_pb2 = caffe.proto.caffe_pb2
 
 

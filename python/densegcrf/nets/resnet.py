@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterator, NamedTuple
 
-from densegcrf.recipes import Backbone
+from densegcrf.recipes import DEEPLAB, Backbone, Conventions
 from densegcrf.runtime.pycaffe import quiet_caffe
 
 caffe = quiet_caffe()
@@ -47,19 +47,21 @@ def stem(backbone: Backbone) -> Unit:
     )
 
 
-def blocks(backbone: Backbone, early_stride: bool = False) -> Iterator[Block]:
+def blocks(backbone: Backbone, conventions: Conventions = DEEPLAB) -> Iterator[Block]:
     for stage, count in enumerate(backbone.blocks):
         for index in range(count):
-            yield _block(backbone, stage, index, early_stride)
+            yield _block(backbone, stage, index, conventions)
 
 
-def _block(backbone: Backbone, stage: int, index: int, early_stride: bool) -> Block:
+def _block(backbone: Backbone, stage: int, index: int, conventions: Conventions) -> Block:
     # ResNet-101's long stages count their blocks, as in res4b22. The others' have letters.
     counted = max(backbone.blocks) > 6 and backbone.blocks[stage] > 3 and index
     tag = f"{stage + 2}{f'b{index}' if counted else chr(ord('a') + index)}"
     width = backbone.widths[stage]
     stride, dilation = _STAGES[stage]
     stride = 1 if index else stride
+    # The convolution that had the stride still reads the grid of the stage before.
+    before = dilation if index or conventions.early_dilation else _STAGES[max(stage - 1, 0)][1]
 
     def unit(branch: str, convolution: str, norm: str, geometry: Geometry) -> Unit:
         name, timm = f"{tag}_branch{branch}", f"layer{stage + 1}.{index}."
@@ -67,14 +69,12 @@ def _block(backbone: Backbone, stage: int, index: int, early_stride: bool) -> Bl
         return Unit(names, timm + convolution, timm + norm, geometry)
 
     if backbone.bottleneck:
-        first, second = (stride, 1) if early_stride else (1, stride)
-        branch = [
-            Geometry(width, 1, first),
-            Geometry(width, 3, second, dilation),
-            Geometry(4 * width, 1),
-        ]
+        first, middle = Geometry(width, 1), Geometry(width, 3, stride, before)
+        if conventions.early_stride:
+            first, middle = Geometry(width, 1, stride), Geometry(width, 3, 1, dilation)
+        branch = [first, middle, Geometry(4 * width, 1)]
     else:
-        branch = [Geometry(width, 3, stride, dilation), Geometry(width, 3, 1, dilation)]
+        branch = [Geometry(width, 3, stride, before), Geometry(width, 3, 1, dilation)]
     shortcut = unit("1", "downsample.0", "downsample.1", Geometry(branch[-1].width, 1, stride))
     return Block(
         f"res{tag}",
@@ -112,12 +112,12 @@ class Stream:
         return top
 
     def backbone(
-        self, data: Top, backbone: Backbone, early_stride: bool, last_block: str | None = None
+        self, data: Top, backbone: Backbone, conventions: Conventions, last_block: str | None = None
     ) -> Top:
         top = self._relu("conv1", self._unit(data, stem(backbone)))
         pool = layers.Pooling(top, pool=caffe.params.Pooling.MAX, kernel_size=3, stride=2, pad=1)
         top = self.add("pool1", pool)
-        for block in blocks(backbone, early_stride):
+        for block in blocks(backbone, conventions):
             top = self._residual(top, block)
             if block.name == last_block:
                 break

@@ -53,8 +53,8 @@ class Model:
         stream = Stream(net, PAIRWISE_SUFFIX)
         features = self._features(stream, net.data, recipe.pairwise_cut)
         stride = 2 if recipe.pairwise_cut == "res2a" else 1  # res2 is at stride 4.
-        # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be far
-        # too high. A Potts weight has a small gradient, and needs that rate.
+        # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be
+        # far too high. A Potts weight has a small gradient, and needs that rate.
         rate = 10 if recipe.crf == "potts" else 1
         pairwise = stream.head("embeddings", features, Geometry(channels, 1, stride), rate)
         net["scores"] = layer(unary, pairwise, name="crf", python_param={"param_str": options})
@@ -62,7 +62,7 @@ class Model:
 
     def _features(self, stream: Stream, data: Top, last_block: str | None = None) -> Top:
         backbone = BACKBONES[self.recipe.backbone]
-        return stream.backbone(data, backbone, self.conventions.early_stride, last_block)
+        return stream.backbone(data, backbone, self.conventions, last_block)
 
     def _scores(self, stream: Stream, data: Top, name: str) -> Top:
         """The sum of the classifier's convolutions."""

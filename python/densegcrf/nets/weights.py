@@ -34,7 +34,7 @@ def read(source: str, backbone: Backbone) -> Weights | None:
 def conventions_without_weights(recipe: Recipe) -> Conventions:
     """The nets with bottlenecks are DeepLab's. Random filters expect inputs of about unit size."""
     if not BACKBONES[recipe.backbone].bottleneck:
-        return Conventions()
+        return Conventions(early_dilation=recipe.weights == "random")
     return Conventions(early_stride=True) if recipe.weights == "random" else DEEPLAB
 
 

@@ -15,7 +15,7 @@ from densegcrf.nets import caffemodel, loading, prototxts, weights
 from densegcrf.nets.caffemodel import Weights
 from densegcrf.nets.resnet import caffe
 from densegcrf.nets.streams import EMBEDDINGS, Model
-from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.recipes import BACKBONES, Conventions, Recipe
 from densegcrf.runtime.devices import Device
 from densegcrf.training import budget, snapshots
 from densegcrf.training.run import PHASES, Run
@@ -56,16 +56,7 @@ def generate(
             _check_budget(run, settings, device)
         if not run.initial_weights.exists():
             start, unary = _read_weights(settings.recipe, phase1, unary_file)
-            known = unary or start
-            conventions = (
-                known.conventions if known else weights.conventions_without_weights(settings.recipe)
-            )
-            if start and start.conventions != conventions:
-                raise InputError(
-                    f"{start.source} and {unary_file} expect different inputs, so the two streams "
-                    "can't share an image. Leave out --weights."
-                )
-            settings = replace(settings, conventions=conventions)
+            settings = replace(settings, conventions=_conventions(settings.recipe, start, unary))
             texts = _prototxts(run, settings)
             net = _initial_net(texts[run.deploy_net], settings, data, start, unary)
             texts[run.training_list] = list_text(data.training)
@@ -80,8 +71,7 @@ def generate_prototxts(settings: Settings, folder: Path) -> list[Path]:
     """Writes only the nets and solvers, which read a list called train.txt. Returns their paths."""
     run, recipe = Run(folder), settings.recipe
     start = weights.read(recipe.weights or "random", BACKBONES[recipe.backbone])
-    conventions = start.conventions if start else weights.conventions_without_weights(recipe)
-    texts = _prototxts(run, replace(settings, conventions=conventions))
+    texts = _prototxts(run, replace(settings, conventions=_conventions(recipe, start, None)))
     atomic.write_new(texts)
     run.caffe_output.mkdir(exist_ok=True)
     return list(texts)
@@ -129,6 +119,18 @@ def _read_weights(
     if unary_file and recipe.weights == str(unary_file.resolve()):
         return unary, unary
     return weights.read(str(recipe.weights), BACKBONES[recipe.backbone]), unary
+
+
+def _conventions(recipe: Recipe, start: Weights | None, unary: Weights | None) -> Conventions:
+    if start and unary:
+        dilation = unary.conventions.early_dilation  # The pairwise stream can learn either.
+        if replace(start.conventions, early_dilation=dilation) != unary.conventions:
+            raise InputError(
+                f"{start.source} and {unary.source} differ in preprocessing or strides, so they "
+                "can't share a net. Leave out --weights."
+            )
+    known = unary or start
+    return known.conventions if known else weights.conventions_without_weights(recipe)
 
 
 def _check_budget(run: Run, settings: Settings, device: Device) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from densegcrf.data.samples import Samples
 from densegcrf.errors import InputError
-from densegcrf.recipes import Conventions, Recipe
+from densegcrf.recipes import FORMAT_1, Conventions, Recipe
 from densegcrf.tasks import Task
 
 FORMAT = 2
@@ -97,7 +97,11 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
         "task": stored["task"],
         "recipe": {**fixed, **stored["recipe"]},
         "source_digest": stored["source_digest"],
-        "conventions": {"mean": stored["mean"], "std": stored["std"]},
+        "conventions": {
+            **dataclasses.asdict(FORMAT_1),
+            "mean": stored["mean"],
+            "std": stored["std"],
+        },
     }
 
 
