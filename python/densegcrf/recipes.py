@@ -146,6 +146,6 @@ PAPER = Recipe(
     iterations=(20000, 20000),
     rates=(1e-3, 2.5e-4),
     resolutions=(1.0, 0.75, 0.5),
-    clip=0.0,
+    clip=20.0,  # The paper has no limit. This is the small recipe's, for each of four losses.
 )
 PRESETS = {"voc": PAPER, "parts": PAPER, "saliency": replace(PAPER, dimension=16)}

@@ -68,7 +68,10 @@ class Segmenter:
         blobs = self.net.blobs
         blobs["data"].reshape(1, 3, *size)
         blobs["data"].data[0] = net_input(image, size, self.settings.conventions)
-        self.net.forward()
+        try:
+            self.net.forward()
+        except (ValueError, RuntimeError) as error:  # The CRF layers' errors are of these types.
+            raise InputError(f"{self.run.folder} can't score this image: {error}") from None
         unary, crf = (blobs[name].data[0].copy() for name in self._outputs)
         return Scores(unary, crf, (image.shape[0], image.shape[1]))
 
