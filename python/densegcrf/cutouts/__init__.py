@@ -1,0 +1,1 @@
+"""Cuts objects out of photos, given a box or strokes. It needs no Caffe."""

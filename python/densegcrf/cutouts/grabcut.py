@@ -1,0 +1,43 @@
+"""GrabCut (Rother, Kolmogorov and Blake, 2004): EM with a Gaussian mixture for each side."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from densegcrf.cutouts import mixture
+from densegcrf.cutouts.grid import Grid, Smoothness
+
+if TYPE_CHECKING:
+    from densegcrf.cutouts.energy import Energy
+    from densegcrf.cutouts.grid import Mask
+
+_COMPONENTS = 5
+_ROUNDS = 5
+_GAMMA = 50
+_NOISE = 1.0  # Keeps a component of one colour from having no variance.
+_SAMPLES = 100_000  # Each mixture is fitted to about this many pixels at most.
+
+
+def solve(energy: Energy, lower: Mask, upper: Mask, start: Mask) -> Mask:
+    """The last mask that isn't empty."""
+    grid = Grid(energy.image, lower, upper, Smoothness(energy.smoothness.beta, 0, _GAMMA))
+    colours = energy.image.reshape(-1, 3)
+    nodes = mixture.moments(colours[grid.pixels])
+    mask, models = start, {}
+    for _ in range(_ROUNDS):
+        for side in (True, False):
+            pixels = np.flatnonzero(mask == side)
+            samples = mixture.moments(colours[pixels[:: 1 + len(pixels) // _SAMPLES]])
+            if side in models:
+                components = (models[side] @ samples).argmin(axis=0)
+            else:
+                components = mixture.cluster(samples, _COMPONENTS)
+            models[side] = mixture.fit(samples, components, _NOISE)
+        unary = (models[True] @ nodes).min(axis=0) - (models[False] @ nodes).min(axis=0)
+        cut = grid.mask(grid.cut(unary))
+        if not cut.any():
+            break
+        mask = cut
+    return mask
