@@ -9,20 +9,24 @@ import numpy as np
 if TYPE_CHECKING:
     from densegcrf.cutouts.grid import Integers, Photo, Reals
 
-# Brightness, red against blue, and green against both, in whole numbers.
-_AXES = np.array([[1, 1, 1], [1, 0, -1], [-1, 2, -1]], np.float32)
-_SIDE = 12
-_NARROWEST = np.array([3, 2, 4]) * 1.0  # A bin's least width on each axis.
+_SIDE = 12  # Bins on each axis.
+_NARROWEST = (3, 2, 4)  # A bin's least width on each axis.
 _BLUR = 0.4  # In bins.
 _FLOOR = 0.05  # The share of each histogram that is spread over all colours.
-_MAX_ODDS = 5.0
+_MAX_ODDS = 5.0  # The most that one pixel's colour can count for, in nats.
+
+
+def _axes(colours: Photo) -> Integers:
+    """3 x N: brightness, red against blue, and green against both."""
+    red, green, blue = colours.reshape(-1, 3).T.astype(np.int16, order="C")
+    return np.stack([red + green + blue, red - blue, 2 * green - red - blue])
 
 
 class Colours:
     """Bins that span the colours of one photo, so that faint differences count in a dull one."""
 
     def __init__(self, photo: Photo) -> None:
-        values = _AXES @ photo.reshape(-1, 3).T
+        values = _axes(photo)
         self._least = values.min(axis=1, keepdims=True)
         self._width = np.maximum((np.ptp(values, axis=1) + 1) / _SIDE, _NARROWEST)[:, None]
         steps = np.arange(_SIDE)
@@ -31,10 +35,10 @@ class Colours:
         self._bins = self.bins(photo)
 
     def bins(self, colours: Photo) -> Integers:
-        places = (_AXES @ colours.reshape(-1, 3).T - self._least) / self._width
+        places = (_axes(colours) - self._least) / self._width
         return np.ravel_multi_index(tuple(places.astype(np.intp)), (_SIDE,) * 3, mode="clip")
 
-    def fit(self, weights: Reals) -> tuple[Reals, float]:
+    def _fit(self, weights: Reals) -> tuple[Reals, float]:
         """Each bin's cost, given a weight for each of the photo's pixels; and their total cost."""
         counts = np.bincount(self._bins, weights.ravel(), _SIDE**3)
         smooth = self._blur @ counts.reshape(_SIDE, _SIDE, _SIDE) @ self._blur.T
@@ -42,7 +46,7 @@ class Colours:
         costs = -np.log(smooth / (counts.sum() or 1) + _FLOOR / _SIDE**3)
         return costs, float(costs @ counts)
 
-    def contrast(self, foreground: Reals, background: Reals) -> tuple[Reals, float]:
+    def compare(self, foreground: Reals, background: Reals) -> tuple[Reals, float]:
         """Each bin's cost of being foreground rather than background; and the cost of both fits."""
-        (first, first_total), (second, second_total) = self.fit(foreground), self.fit(background)
-        return (first - second).clip(-_MAX_ODDS, _MAX_ODDS), first_total + second_total
+        costs, totals = zip(self._fit(foreground), self._fit(background))
+        return (costs[0] - costs[1]).clip(-_MAX_ODDS, _MAX_ODDS), sum(totals)

@@ -26,25 +26,30 @@ if TYPE_CHECKING:
 # The limits are on work and not on time, so that the result doesn't depend on the machine.
 _MAX_CUTS = 200
 _MAX_EDGES = 30_000_000
-_OFFSETS = (-1, -0.5, 0, 0.5, 1)
-
-
-def tolerance(pixels: int) -> float:
-    """A gap of fewer nats than this is put down to rounding."""
-    return 1e-7 * pixels
+_OFFSETS = (1, 0.5, 0, -0.5, -1)
+_TOLERANCE = 1e-7  # In nats for each pixel. A smaller gap is put down to rounding.
 
 
 def solve(problem: Problem, progress: Progress) -> None:
     """Raises the bound, and lowers the energy from the mask that `progress` holds."""
-    for mask in _Ascent(problem, progress).run():
+
+    def polish(mask: Mask) -> None:
         if mask.any() and not _closed(progress):
-            em.descend(problem, mask, progress, _OFFSETS)
+            em.descend(problem, progress, (mask, ~mask), _OFFSETS)
+
+    polish(progress.mask)
+    for mask in _Ascent(problem, progress).run():
+        polish(mask)
+
+
+def proves(progress: Progress, energy: float) -> bool:
+    """Whether the bound shows that no mask has less than this energy."""
+    bound = progress.lower_bound
+    return bound is not None and energy - bound <= _TOLERANCE * progress.mask.size
 
 
 def _closed(progress: Progress) -> bool:
-    least = min(progress.energy, progress.empty_energy)
-    bound = progress.lower_bound
-    return bound is not None and least - bound <= tolerance(progress.mask.size)
+    return proves(progress, min(progress.energy, progress.empty_energy))
 
 
 class _Ascent:
@@ -62,16 +67,17 @@ class _Ascent:
         """Returns the masks on either side of the crossing."""
         # Only this s can prove the best mask so far optimal.
         area, pixels = self._progress.mask.sum(), self._progress.mask.size
-        s = float(np.log((pixels - area + 0.5) / (area + 0.5))) if 0 else float(np.log((pixels-area)/area))
-        model = np.inf
+        s, model = float(np.log((pixels - area) / area)), np.inf
         while (found := self._minimise(s)) is not None:
             mask, value = found
             wanted = self._areas[np.argmin(self._h + s * self._areas)]
-            if mask.sum() == wanted or value >= model - tolerance(pixels):
+            if mask.sum() == wanted or value >= model - _TOLERANCE * pixels:
                 break
             lower, upper = self._between.lower, self._between.upper
             lower, upper = (mask, upper) if mask.sum() < wanted else (lower, mask)
             self._between = Problem(self._energy, lower, upper)
+            if not self._between.bins.size:
+                break
             s, model = self._next()
         return [self._between.lower, self._between.upper]
 
@@ -94,11 +100,9 @@ class _Ascent:
             chords.add_knots(counts)
         while self._cuts < _MAX_CUTS and chords.edges <= _MAX_EDGES:
             self._cuts += 1
-            import time,os;t=time.process_time()
             labels, value, error = chords.cut(s)
             mask = problem.grid.mask(labels)
             self._progress.record(mask, problem(labels), value + second_term - self._error - error)
-            if os.environ.get('V'):print(f'  s={s:.3f} nodes {len(labels)} edges {chords.edges} area {mask.sum()} gap {self._progress.energy-self._progress.lower_bound:.3f} t={time.process_time()-t:.3f}')
             if _closed(self._progress):
                 break
             if not chords.add_knots(problem.counts(labels)):

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
 
+from densegcrf.cutouts.energy import histogram
+
 if TYPE_CHECKING:
     from densegcrf.cutouts.energy import Problem
     from densegcrf.cutouts.grid import Mask
@@ -16,27 +18,25 @@ _FLOOR = 1e-3  # The count of an empty bin.
 
 
 def descend(
-    problem: Problem, start: Mask, progress: Progress, offsets: Sequence[float] = (0,)
+    problem: Problem, progress: Progress, seeds: tuple[Mask, Mask], offsets: Sequence[float] = (0,)
 ) -> None:
-    """Descends from the mask `start`.
+    """Descends from the histograms of `seeds`, the foreground's and the background's.
 
     Each round cuts once for each of `offsets`, a constant added to every pixel's cost, and goes on
     from the best. Offsets other than 0 step out of many of EM's local minima (Tang, Ben Ayed and
     Boykov, "Pseudo-bound optimization for binary energies", ECCV 2014).
     """
-    labels = start.ravel()[problem.grid.pixels]
-    energy = problem(labels)
+    counts, least = [histogram(problem.energy.bins[seed]) for seed in seeds], np.inf
     for _ in range(_MAX_ROUNDS):
-        counts = problem.counts(labels)
-        sides = np.maximum([counts, problem.energy.totals - counts], _FLOOR)
-        costs = -np.log(sides / sides.sum(axis=1, keepdims=True))
-        unary = (costs[0] - costs[1])[problem.bins]
-        before = energy
+        floored = np.maximum(counts, _FLOOR)
+        costs = -np.log(floored / floored.sum(axis=1, keepdims=True))
+        unary, before = (costs[0] - costs[1])[problem.bins], least
         for offset in offsets:
-            cut = problem.grid.cut(unary + offset)
-            value, mask = problem(cut), problem.grid.mask(cut)
-            progress.record(mask, value)
-            if value < energy and mask.any():
-                labels, energy = cut, value
-        if energy == before:
+            labels = problem.grid.cut(unary + offset)
+            energy, mask = problem(labels), problem.grid.mask(labels)
+            progress.record(mask, energy)
+            if energy < least and mask.any():
+                least, foreground = energy, problem.counts(labels)
+                counts = [foreground, problem.energy.totals - foreground]
+        if least == before:
             return

@@ -19,9 +19,7 @@ _STEP = 2.5  # The most that one level is larger than the last.
 _BAND = 3  # How far the outline may move on each level, in pixels.
 _MAX_NODES = 3_000_000  # A larger band is left as it is, to bound the memory.
 _LEAST_SIDE = 16  # Of a shrunken box.
-_FLAT, _EDGE, _BETA = 0.5, 10.0, 1.0
-_KEEP=0.
-_OFF=0.
+_FLAT = 0.5
 
 
 def shrink(image: Photo, hints: Hints, scale: float) -> tuple[Photo, Hints]:
@@ -46,12 +44,14 @@ def shrink(image: Photo, hints: Hints, scale: float) -> tuple[Photo, Hints]:
 
 
 def enlarge(image: Photo, hints: Hints, small: Photo, mask: Mask) -> Mask:
-    """The mask for `image`, given that of a shrunken copy. It isn't empty unless that was."""
+    """The mask for `image`, given that of a shrunken copy."""
+    if small.shape == image.shape:
+        return mask
     colours = Colours(small)
-    costs, _ = colours.contrast(mask.astype(float), (~mask).astype(float))
+    costs, _ = colours.compare(mask.astype(float), (~mask).astype(float))
     ratio = max(image.shape) / max(small.shape)
     count = math.ceil(math.log(ratio, _STEP))
-    smoothness = Smoothness(_BETA * contrast(small), _FLAT, _EDGE)
+    smoothness = Smoothness(contrast(small), _FLAT)
     for level in reversed(range(count)):
         photo, known = shrink(image, hints, ratio ** (-level / count))
         grey = Image.fromarray(mask.astype(np.uint8) * 255)
@@ -62,6 +62,7 @@ def enlarge(image: Photo, hints: Hints, small: Photo, mask: Mask) -> Mask:
         upper &= dilate(mask, _BAND)
         if np.count_nonzero(upper) - np.count_nonzero(lower) <= _MAX_NODES:
             grid = Grid(photo, lower, upper, smoothness)
-            cut = grid.mask(grid.cut(_OFF+_KEEP*(1-np.asarray(grey).ravel()[grid.pixels]/127.5)+costs[colours.bins(photo.reshape(-1, 3)[grid.pixels])]))
+            bins = colours.bins(photo.reshape(-1, 3)[grid.pixels])
+            cut = grid.mask(grid.cut(costs[bins]))
             mask = cut if cut.any() else mask
     return mask

@@ -29,8 +29,6 @@ _NEAR, _FAR = 0.2, 0.1  # Beyond the box, a pixel's weight falls over _NEAR half
 _SOFT_ROUNDS, _ROUNDS = 4, 4
 _OFFSETS = (0.7, 0, -0.7)
 _FLAT, _EDGE, _BETA = 0.5, 10.0, 0.4
-_SHARP,_P0,_IN0=7.,1.,0.
-_SW=3.
 
 
 def solve(image: Photo, hints: Hints, boxed: bool) -> Mask:
@@ -51,27 +49,28 @@ def _search(image: Photo, hints: Hints, boxed: bool) -> Mask:
     weight = min(math.sqrt(box.area) / _SIDE, 1)
     smoothness = Smoothness(_BETA * contrast(image), _FLAT * weight, _EDGE * weight)
     grid = Grid(image, hints.foreground, upper, smoothness)
-    position = priors.from_box(box, upper.shape) * boxed
-    if hints.foreground.any() or hints.background.any():
-        position += priors.from_strokes(image, hints, boxed)
-    prior = position.ravel()[grid.pixels]
+    prior = priors.position(hints, boxed).ravel()[grid.pixels]
 
     colours = Colours(image)
     bins = colours.bins(image)[grid.pixels]
-    beyond = np.maximum(*priors.offsets(box, upper.shape)) - 1
-    outside = np.where(hints.inside, _SW, _FAR + np.exp(-beyond.clip(0) / _NEAR)) * ~upper
+    beyond = (np.maximum(*priors.offsets(box, upper.shape)) - 1).clip(0)
+    outside = (_FAR + np.exp(-beyond / _NEAR)) * ~upper
 
-    def fit(share: Reals | Mask, trust: float = 1) -> tuple[Reals, float]:
+    def fit(share: Reals | Mask, rest_counts: bool = True) -> tuple[Reals, float]:
         """The nodes' costs under histograms fitted to their shares of foreground; and the total."""
-        foreground, background = hints.foreground * _SW, outside.copy()
+        foreground, background = hints.foreground.astype(float), outside.copy()
         foreground.ravel()[grid.pixels] = share
-        background.ravel()[grid.pixels] = trust * (1.0 - share)
-        costs, total = colours.contrast(foreground, background)
+        background.ravel()[grid.pixels] = (1.0 - share) * rest_counts
+        costs, total = colours.compare(foreground, background)
         return costs[bins] + prior, total + (prior * share).sum()
 
-    unary, _ = fit(1 / (1 + np.exp(_SHARP * prior - _P0*boxed)), _IN0 if outside.any() else 1)
-    for _ in range(_SOFT_ROUNDS):
-        unary, _ = fit(1 / (1 + np.exp(unary)))
+    if boxed:
+        # At first the box's middle stands for the object, and only its outside for the background.
+        unary, _ = fit(1 / (1 + np.exp(7 * prior - 1)), rest_counts=not outside.any())
+        for _ in range(_SOFT_ROUNDS):
+            unary, _ = fit(1 / (1 + np.exp(unary)))
+    else:
+        unary, _ = fit(np.zeros_like(prior))
     best, least = np.zeros(len(prior), bool), math.inf
     for _ in range(_ROUNDS):
         before = least

@@ -1,0 +1,141 @@
+"""`densegcrf cutout`."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from densegcrf.cli import options
+from densegcrf.errors import InputError
+
+if TYPE_CHECKING:
+    from densegcrf.cutouts.methods import Method
+
+_FOR_ONE = ("box", "strokes", "mask", "overlay", "plot", "overwrite")
+_FOR_MANY = ("task", "classes", "jobs", "overlays")
+_SHOWN = 10  # Messages; the rest are in the file.
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = (
+        "%(prog)s PHOTO [--box X1 Y1 X2 Y2] [--strokes FILE] [--out PNG] [options]\n"
+        "       %(prog)s FOLDER --boxes CSV|XML_FOLDER --out DIR [options]"
+    )
+    parser.add_argument("source", type=Path, metavar="PHOTO|FOLDER")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="PNG|DIR",
+        help="the object on a transparent background (default, if nothing else is asked for: "
+        "STEM-cutout.png); or, with --boxes, the folder for the labels and their list",
+    )
+    parser.add_argument(
+        "--method",
+        choices=("auto", "grabcut", "em", "dual"),
+        default="auto",
+        help="auto, the default, is the fastest and the most accurate; grabcut uses Gaussian "
+        "mixtures, and em histograms; dual says how far from optimal its mask can be",
+    )
+    parser.add_argument(
+        "--max-side", type=int, metavar="PIXELS", help="have grabcut, em or dual solve a small copy"
+    )
+
+    one = parser.add_argument_group("one photo")
+    one.add_argument("--box", nargs="+", metavar="N", help="X1 Y1 X2 Y2, from the top left")
+    one.add_argument(
+        "--strokes",
+        type=Path,
+        metavar="FILE",
+        help="a copy of the photo, or a layer, painted green on the object and red on the rest",
+    )
+    for flag, summary in (
+        ("--mask", "write 255 on the object, and 0 elsewhere"),
+        ("--overlay", "write the photo with the object outlined"),
+        ("--plot", "plot the energy against the bound; needs --method dual"),
+    ):
+        one.add_argument(flag, type=Path, metavar="PNG", help=summary)
+    one.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
+
+    many = parser.add_argument_group("boxes to training masks")
+    many.add_argument(
+        "--boxes",
+        type=Path,
+        metavar="CSV|XML_FOLDER",
+        help="a CSV of image,x1,y1,x2,y2,class, or PASCAL VOC's annotations; --task or --classes "
+        "sets the classes' order",
+    )
+    many.add_argument("--jobs", type=int, metavar="N", help="photos at once (default: one a core)")
+    many.add_argument("--overlays", action="store_true", help="also draw the labels on the photos")
+    options.add_task(parser)
+
+
+def run(arguments: Namespace) -> None:
+    for name in _FOR_ONE if arguments.boxes else _FOR_MANY:
+        if getattr(arguments, name):
+            raise InputError(f"--{name} {'is for one photo, not for' if arguments.boxes else 'needs'} --boxes.")
+    from densegcrf.cutouts.methods import Method
+
+    (_many if arguments.boxes else _one)(arguments, Method(arguments.method, arguments.max_side))
+
+
+def _one(arguments: Namespace, method: Method) -> None:
+    from densegcrf.cutouts.api import CutoutWarning
+    from densegcrf.workflows.cutout import Outputs, cut_file
+
+    if arguments.source.is_dir():
+        raise InputError(f"{arguments.source} is a folder. Give its photos' boxes with --boxes.")
+    if not (arguments.box or arguments.strokes):
+        raise InputError("say where the object is, with --box X1 Y1 X2 Y2 or --strokes FILE.")
+    words = " ".join(arguments.box or []).replace(",", " ").strip("()[]").split()
+    try:
+        box = [float(word) for word in words] if arguments.box else None
+    except ValueError:
+        raise InputError(f"--box takes four numbers, not {' '.join(words)}.") from None
+    out = arguments.out
+    if not (out or arguments.mask or arguments.overlay or arguments.plot):
+        out = Path(f"{arguments.source.stem}-cutout.png")
+    outputs = Outputs(out, arguments.mask, arguments.overlay, arguments.plot, arguments.overwrite)
+    with warnings.catch_warnings(record=True) as doubts:
+        warnings.simplefilter("always", CutoutWarning)
+        result = cut_file(arguments.source, box, arguments.strokes, method, outputs)
+    for doubt in doubts:
+        print(f"warning: {doubt.message}", file=sys.stderr)
+    print(f"The object has {result.mask.sum():,} pixels, {result.mask.mean():.1%} of the photo.")
+    if result.gap is not None:
+        verdict = "proven optimal" if result.certified else f"within {result.gap:,.3f} of optimal"
+        subject = "The small copy's energy" if arguments.max_side else "Its energy"
+        print(f"{subject} is {result.energy:,.3f}, and the bound {result.lower_bound:,.3f}: {verdict}.")
+    print(f"Wrote {', '.join(map(str, outputs.paths))}.")
+
+
+def _many(arguments: Namespace, method: Method) -> None:
+    from densegcrf.runtime.launch import shell_command
+    from densegcrf.workflows.boxes_to_masks import CLASSES, LIST, PROBLEMS, boxes_to_masks
+
+    out = arguments.out
+    if out is None:
+        raise InputError("name a folder for the labels, with --out.")
+    classes = options.task_from(arguments).classes if arguments.task or arguments.classes else None
+    summary = boxes_to_masks(
+        arguments.source, arguments.boxes, out, method, classes, arguments.jobs, arguments.overlays
+    )
+    states = summary.states
+    if usable := states["made"] + states["current"] + states["kept"]:
+        print(f"Model-labelled photos in {out}: {usable}, of which {states['made']} are new.")
+        if states["unboxed"]:
+            print(f"Photos left out, since they have no box: {states['unboxed']}.")
+        train = ["train", out / LIST, "--classes", out / CLASSES, "--out", out / "run"]
+        print(f"To train on them:\n  {shell_command()} {shlex.join(map(str, train))}", flush=True)
+    if summary.notes:
+        print(_listed("warning: check these", summary.notes, out / PROBLEMS), file=sys.stderr)
+    if summary.errors:
+        raise InputError(_listed("these were left out", summary.errors, out / PROBLEMS))
+
+
+def _listed(title: str, lines: list[str], file: Path) -> str:
+    more = [f"and {len(lines) - _SHOWN} more, in {file}."] if len(lines) > _SHOWN else []
+    return "\n  ".join([f"{title}:", *lines[:_SHOWN], *more])

@@ -1,0 +1,114 @@
+"""`densegcrf.cutout`."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Sequence
+
+import numpy as np
+from PIL import Image
+
+from densegcrf.cutouts import dual, methods
+from densegcrf.cutouts.energy import Energy
+from densegcrf.cutouts.hints import Hints
+from densegcrf.cutouts.progress import Step
+from densegcrf.data import images
+from densegcrf.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from densegcrf.cutouts.grid import Mask, Photo
+
+
+class CutoutWarning(UserWarning):
+    """The mask rests on a guess."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cutout:
+    """An object's mask.
+
+    Attributes:
+        mask: H x W, and True on the object. It is never empty.
+        energy: The mask's histogram energy in nats, whichever method found it.
+        lower_bound: From "dual", an energy that no mask within the hints is below. Else None.
+        certified: Whether the bound meets the energy, which proves the mask a global optimum.
+        history: From "em" and "dual", the best energy and bound after each minimum cut.
+    """
+
+    mask: Mask = field(repr=False)
+    energy: float
+    lower_bound: float | None
+    certified: bool
+    history: tuple[Step, ...] = field(repr=False)
+
+    @property
+    def gap(self) -> float | None:
+        """The most by which the energy can exceed the least one."""
+        return None if self.lower_bound is None else self.energy - self.lower_bound
+
+
+def cutout(
+    image: ArrayLike,
+    box: Sequence[float] | None = None,
+    method: str = "auto",
+    *,
+    foreground: ArrayLike | None = None,
+    background: ArrayLike | None = None,
+    max_side: int | None = None,
+) -> Cutout:
+    """Cuts an object out of a photo, given a box, strokes, or both.
+
+    Args:
+        image: H x W x 3 in RGB, or grey, or with an alpha channel, which is ignored. Of 8 or 16
+            bits.
+        box: (x1, y1, x2, y2), with x2 and y2 exclusive. All that is outside is background.
+        method: "auto", for the best masks in the least time; "grabcut", with Gaussian mixtures;
+            "em", with histograms; or "dual", which also bounds the energy from below.
+        foreground, background: H x W, and not 0 on pixels that are known to be so.
+        max_side: For the methods other than "auto", solve a copy no longer than this, and refine
+            its mask to full size. The energy and bound of "em" and "dual" are then the copy's.
+
+    Raises:
+        InputError: The image, the hints or an option can't be used. It is a ValueError.
+
+    Warns:
+        CutoutWarning: No background is known, or nothing stands out from it.
+
+    >>> image = np.zeros((40, 60, 3), np.uint8)
+    >>> image[10:30, 20:40] = 200, 30, 30
+    >>> result = cutout(image, box=(15, 5, 45, 35), method="dual")
+    >>> int(result.mask.sum()), result.certified
+    (400, True)
+    """
+    photo = _photo(image)
+    hints = Hints.checked(photo.shape[:2], box, foreground, background)
+    mask, progress, doubts = methods.Method(method, max_side).run(photo, hints, box is not None)
+    for doubt in doubts:
+        warnings.warn(doubt, CutoutWarning, stacklevel=2)
+    if progress is None:
+        return Cutout(mask, Energy(photo)(mask), None, False, ())
+    certified = dual.proves(progress, progress.energy)
+    return Cutout(mask, progress.energy, progress.lower_bound, certified, tuple(progress.history))
+
+
+def _photo(image: ArrayLike) -> Photo:
+    if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
+        image = image.convert("RGB")
+    values = np.asarray(image)
+    if values.ndim == 2:
+        values = values[..., None]
+    if values.ndim != 3 or not 1 <= values.shape[2] <= 4 or not values.size:
+        raise InputError(
+            f"the image must be an array of H x W x 3, not of shape {values.shape}. To load a "
+            f"file, call {images.__name__}.read_image."
+        )
+    if values.dtype.kind != "u" or values.itemsize > 2:
+        raise InputError(
+            f"the image holds {values.dtype}, whose range is unknown. Scale it to 0..255, and "
+            "convert it to uint8."
+        )
+    colours = values[..., :3] if values.shape[2] > 2 else values[..., :1].repeat(3, axis=2)
+    return np.ascontiguousarray(colours >> 8 if values.itemsize == 2 else colours, np.uint8)

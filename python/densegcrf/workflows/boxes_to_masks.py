@@ -1,0 +1,247 @@
+"""Turns a folder of photos and their boxes into labels and a list that `train` reads."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import multiprocessing
+import os
+import re
+import signal
+import threading
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Sequence
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from densegcrf import atomic
+from densegcrf.cutouts.annotations import Annotation, read_annotations
+from densegcrf.cutouts.methods import Method
+from densegcrf.data import images
+from densegcrf.data.lists import Pair, list_text
+from densegcrf.errors import DenseGCRFError, InputError
+from densegcrf.tasks import IGNORE
+from densegcrf.workflows.box_labels import Job, Outcome
+
+LIST, CLASSES, PROBLEMS = "train.txt", "classes.txt", "problems.txt"
+_STATE = ".cutout.json"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What became of the photos.
+
+    Attributes:
+        states: How many were "made" now, were "current" already, were "kept" since their labels
+            had been edited, had "failed", or were "unboxed".
+        errors: The rows and files that couldn't be used.
+        notes: What else the user should look at.
+    """
+
+    states: Counter[str]
+    errors: list[str]
+    notes: list[str]
+
+
+def boxes_to_masks(
+    folder: Path,
+    boxes: Path,
+    out: Path,
+    method: Method = Method(),  # noqa: B008 (it is frozen)
+    classes: Sequence[str] | None = None,
+    workers: int | None = None,
+    overlays: bool = False,
+) -> Summary:
+    """Writes OUT/labels/STEM.png, the list, the class file, and a file of any problems.
+
+    `boxes` is a CSV file or a folder of VOC XML. `classes` names the labels in order, background
+    first; without it they are taken from the boxes. Labels that are up to date are left alone.
+    """
+    if workers is not None and workers < 1:
+        raise InputError(f"--jobs must be 1 or more, not {workers}.")
+    annotations, photos = read_annotations(boxes), _Photos(folder)
+    errors, by_photo = annotations.errors, defaultdict(list)
+    for row in annotations.rows:
+        try:
+            by_photo[photos.find(row.images)].append(row)
+        except InputError as error:
+            errors.append(f"{row.where}: {error}")
+    if not by_photo:
+        raise InputError("\n  ".join([f"{boxes} has no box that can be used.", *errors[:10]]))
+
+    with _Folder(out) as target:
+        names = list(classes or target.classes)
+        if not classes:
+            names += _new_classes([row for rows in by_photo.values() for row in rows], names)
+        if len(names) < 2:
+            raise InputError(f"{boxes} has no box of any object. Check the file.")
+        numbers = {name.casefold(): label for label, name in enumerate(names)}
+        numbers["ignore"] = IGNORE
+        jobs = []
+        for photo, rows in sorted(by_photo.items()):
+            labelled = [(row, numbers.get(row.name.casefold(), IGNORE)) for row in rows]
+            errors += [
+                f"{row.where}: {row.name!r} is not one of the classes. Correct it, or add it."
+                for row in rows
+                if row.corners and row.name.casefold() not in numbers
+            ]
+            name = f"{photo.stem}.png"
+            overlay = out / "overlays" / name if overlays else None
+            jobs.append(Job(photo, labelled, method, out / "labels" / name, overlay))
+        target.start(names, overlays)
+        outcomes = _run(jobs, workers or len(os.sched_getaffinity(0)))
+
+        done = [job for job, outcome in zip(jobs, outcomes) if outcome.state != "failed"]
+        errors += [error for outcome in outcomes for error in outcome.errors]
+        notes = [note for outcome in outcomes for note in outcome.notes]
+        target.write(LIST, list_text([Pair(job.photo, job.labels) for job in done]))
+        target.write(PROBLEMS, "".join(f"{line}\n" for line in errors + notes))
+        states = Counter(outcome.state for outcome in outcomes)
+        states["unboxed"] = len(photos.all - set(by_photo))
+        return Summary(states, errors, notes + target.notes)
+
+
+def _new_classes(rows: list[Annotation], known: list[str]) -> list[str]:
+    """They go after the known ones, so that no label changes its meaning."""
+    names: dict[str, str] = {}
+    for row in rows:
+        names.setdefault(row.name.casefold(), row.name)
+    for name in ("", "ignore", *known):
+        names.pop(name.casefold(), None)
+    if len(known) + len(names) > IGNORE:
+        raise InputError(f"the boxes have over {IGNORE - 1} classes. Merge some.")
+    order = sorted(names, key=lambda name: re.sub("[0-9]+", lambda n: n[0].zfill(20), name))
+    return [names[name] for name in order]
+
+
+class _Photos:
+    """Finds a photo by its path, its name or its stem."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._named: dict[str, list[Path]] = defaultdict(list)
+        self._stems: dict[str, Path] = {}
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. With --boxes, name the photos' folder.")
+        try:
+            self.all = set(images.in_folder(folder))
+        except InputError:  # The rows may name photos in folders below it.
+            self.all = set()
+        for path in sorted(self.all):
+            for name in (path.name, path.stem):
+                self._named[name.casefold()].append(path)
+
+    def find(self, names: Sequence[str]) -> Path:
+        for name in filter(None, names):
+            path = self._folder / name.replace("\\", "/")
+            exact = path.suffix.lower() in images.SUFFIXES and os.path.isfile(path)  # noqa: PTH113
+            paths = [path] if exact else self._named.get(PureWindowsPath(name).name.casefold(), [])
+            if len(paths) > 1:
+                raise InputError(f"{name!r} may be {paths[0]} or {paths[1]}. Give its full name.")
+            if paths:
+                return self._claim(paths[0])
+        raise InputError(f"{self._folder} has no photo called {names[0]!r}. Check the name.")
+
+    def _claim(self, path: Path) -> Path:
+        """Labels are named by stem, so each stem is one photo's."""
+        if path.stem not in self._stems:
+            list_text([Pair(path, path)])  # Refuses a name that no list can hold.
+        first = self._stems.setdefault(path.stem, path)
+        if first != path and not first.samefile(path):
+            raise InputError(f"{first} and {path} have the same stem. Rename one.")
+        return first
+
+
+class _Folder:
+    """The output folder. It remembers its classes, and each text as it was written."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, FileLock(path / ".cutout.lock", timeout=0)
+        self.classes: list[str] = ["background"]
+        self.notes: list[str] = []
+        self._digests: dict[str, str] = {}
+
+    def __enter__(self) -> _Folder:
+        state = self._path / _STATE
+        if not state.exists():
+            for name in (LIST, CLASSES, PROBLEMS, "labels", "overlays"):
+                if (self._path / name).exists():
+                    raise InputError(f"{self._path / name} exists already. Choose another --out.")
+        list_text([Pair(self._path, self._path)])  # Refuses a name that no list can hold.
+        self._path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(f"another run is writing {self._path}. Wait for it to end.") from None
+        if state.exists():
+            self.classes, self._digests = json.loads(state.read_text(encoding="utf-8"))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def start(self, classes: list[str], overlays: bool) -> None:
+        self.classes = classes
+        self._save()
+        quoted = (
+            '"' + name.replace('"', '""') + '"' if re.search('[#,;"]', name) else name
+            for name in classes
+        )
+        self.write(CLASSES, "".join(f"{name}\n" for name in quoted))
+        for name in ("labels", "overlays")[: 1 + overlays]:
+            (self._path / name).mkdir(exist_ok=True)
+
+    def write(self, name: str, text: str) -> None:
+        """A file that the user has edited is moved aside, unless there is nothing new to write."""
+        path, data = self._path / name, text.encode(errors="replace")
+        digest, last = hashlib.sha256(data).hexdigest(), self._digests.get(name)
+        if path.exists():
+            if digest == last:
+                return
+            if hashlib.sha256(path.read_bytes()).hexdigest() not in (last, digest):
+                spares = (path.with_name(f"{path.stem}-edited-{n}.txt") for n in itertools.count(1))
+                spare = path.rename(next(spare for spare in spares if not spare.exists()))
+                self.notes.append(f"{path} had been edited, and that version is now {spare}.")
+        if text:
+            atomic.write_text(path, data.decode())
+        else:
+            path.unlink(missing_ok=True)
+        self._digests[name] = digest
+        self._save()
+
+    def _save(self) -> None:
+        atomic.write_json(self._path / _STATE, [self.classes, self._digests])
+
+
+def _run(jobs: list[Job], workers: int) -> list[Outcome]:
+    with ProcessPoolExecutor(min(workers, len(jobs)), initializer=_start_worker) as pool:
+        futures = [pool.submit(job.run) for job in jobs]
+        try:
+            return [future.result() for future in tqdm(futures, "cutting", leave=False, disable=None)]
+        except BrokenProcessPool:
+            raise DenseGCRFError(
+                "a worker was killed, perhaps for want of memory. Run again, with fewer --jobs."
+            ) from None
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("run the same command to resume.") from None
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+def _start_worker() -> None:
+    """A worker finishes its photo after Ctrl-C, but doesn't outlive its parent."""
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()

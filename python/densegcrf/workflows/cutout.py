@@ -1,0 +1,122 @@
+"""Cuts an object out of one photo's file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Sequence
+
+import numpy as np
+from PIL import Image
+
+from densegcrf.cutouts.api import Cutout, cutout
+from densegcrf.cutouts.grid import dilate
+from densegcrf.cutouts.methods import Method
+from densegcrf.data import images
+from densegcrf.errors import InputError
+
+if TYPE_CHECKING:
+    from densegcrf.cutouts.grid import Mask, Photo
+
+_VIVID = 80  # By how much a stroke's own channel exceeds the other two.
+_CHANGED = 50  # By how much it differs from the photo, which may be red or green itself.
+_OUTLINE = (255, 230, 0)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The PNG files to write."""
+
+    transparent: Path | None = None
+    mask: Path | None = None
+    overlay: Path | None = None
+    plot: Path | None = None
+    overwrite: bool = False
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.transparent, self.mask, self.overlay, self.plot) if path]
+
+    def check(self, inputs: Sequence[Path]) -> None:
+        taken = {path.resolve() for path in inputs}
+        for path in self.paths:
+            if path.suffix.lower() != ".png" or path.is_dir():
+                raise InputError(f"{path} would be a PNG file. Give it a name that ends in .png.")
+            if path.resolve() in taken:
+                raise InputError(f"{path} is an input, or another output. Choose another name.")
+            if path.exists() and not self.overwrite:
+                raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+            taken.add(path.resolve())
+
+
+def cut_file(
+    photo: Path, box: Sequence[float] | None, strokes: Path | None, method: Method, outputs: Outputs
+) -> Cutout:
+    """`strokes` is painted green on the object and red on the background."""
+    outputs.check([photo, strokes or photo])
+    if outputs.plot and method.name not in ("dual", "em"):
+        raise InputError(f"{method.name} has no energy and bound to plot. Add --method dual.")
+    image, alpha = _read_with_alpha(photo)
+    foreground, background = _read_strokes(strokes, image) if strokes else (None, False)
+    background = background | (alpha == 0)
+    if not alpha.any():
+        raise InputError(f"{photo} is wholly transparent. Save it without its alpha channel.")
+    if foreground is not None:
+        foreground &= alpha > 0
+    result = cutout(
+        image,
+        box,
+        method.name,
+        foreground=foreground,
+        background=background,
+        max_side=method.max_side,
+    )
+    for path in outputs.paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    if outputs.transparent:
+        # What was cut away is blanked, so that it can't be recovered from the file.
+        images.write_image(outputs.transparent, np.dstack([image, alpha]) * result.mask[..., None])
+    if outputs.mask:
+        images.write_image(outputs.mask, result.mask.astype(np.uint8) * 255)
+    if outputs.overlay:
+        images.write_image(outputs.overlay, outlined(image, result.mask))
+    if outputs.plot:
+        from densegcrf.cutouts.plot import write_plot  # Matplotlib is slow to import.
+
+        write_plot(outputs.plot, result)
+    return result
+
+
+def outlined(image: Photo, mask: Mask) -> Photo:
+    """The photo with the object outlined, and all else dimmed."""
+    shown = image >> (~mask).view(np.uint8)[..., None]
+    shown[dilate(mask, 1 + max(mask.shape) // 1000) & ~mask] = _OUTLINE
+    return shown
+
+
+def _read_with_alpha(path: Path) -> tuple[Photo, Photo]:
+    image = images.read_image(path)
+    with Image.open(path) as header:
+        opaque = "A" not in header.mode and "transparency" not in header.info
+    if opaque:
+        return image, np.full(image.shape[:2], 255, np.uint8)
+    return image, np.asarray(images.read_stored(path).convert("RGBA").getchannel("A"))
+
+
+def _read_strokes(path: Path, photo: Photo) -> tuple[Mask, Mask]:
+    paint, alpha = _read_with_alpha(path)
+    if paint.shape != photo.shape:
+        raise InputError(
+            f"{path} is {paint.shape[1]}x{paint.shape[0]}, but the photo is "
+            f"{photo.shape[1]}x{photo.shape[0]}. Paint on a copy of the photo, or on a layer."
+        )
+    red, green, blue = np.moveaxis(paint, 2, 0).astype(np.int16, order="C")
+    changes = [abs(part - photo[..., index]) for index, part in enumerate((red, green, blue))]
+    painted = (np.maximum.reduce(changes) > _CHANGED) & (alpha > 127)
+    foreground = painted & (green - np.maximum(red, blue) > _VIVID)
+    background = painted & (red - np.maximum(green, blue) > _VIVID)
+    if not (foreground.any() or background.any()):
+        raise InputError(
+            f"{path} has no strokes. Paint pure green on the object, and pure red on the rest."
+        )
+    return foreground, background
