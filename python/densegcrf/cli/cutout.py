@@ -76,7 +76,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     for name in _FOR_ONE if arguments.boxes else _FOR_MANY:
         if getattr(arguments, name):
-            raise InputError(f"--{name} {'is for one photo, not for' if arguments.boxes else 'needs'} --boxes.")
+            raise InputError(
+                f"--{name} {'is for one photo, not for' if arguments.boxes else 'needs'} --boxes."
+            )
     from densegcrf.cutouts.methods import Method
 
     (_many if arguments.boxes else _one)(arguments, Method(arguments.method, arguments.max_side))
@@ -105,10 +107,9 @@ def _one(arguments: Namespace, method: Method) -> None:
     for doubt in doubts:
         print(f"warning: {doubt.message}", file=sys.stderr)
     print(f"The object has {result.mask.sum():,} pixels, {result.mask.mean():.1%} of the photo.")
-    if result.gap is not None:
-        verdict = "proven optimal" if result.certified else f"within {result.gap:,.3f} of optimal"
+    if result.lower_bound is not None:
         subject = "The small copy's energy" if arguments.max_side else "Its energy"
-        print(f"{subject} is {result.energy:,.3f}, and the bound {result.lower_bound:,.3f}: {verdict}.")
+        print(f"{subject} is {result.energy:,.3f}: {result.verdict}.")
     print(f"Wrote {', '.join(map(str, outputs.paths))}.")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import c_int64, c_void_p
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -52,10 +52,12 @@ def min_cut(
         flow = np.zeros(ends[0].size, np.int64)
     if flow.dtype != np.int64 or not flow.flags.carray:
         raise ValueError("flow must be a contiguous, writable array of int64.")
-    if costs[0].ndim != 1 or any(array.shape != (flow.size,) for array in (*ends, *costs[1:])):
+    edges = flow.shape
+    arrays: list[NDArray[Any]] = [*ends, *costs]
+    if [array.shape for array in arrays] != [edges, edges, (costs[0].size,), edges, edges]:
         raise ValueError("unary needs one value for each node, and the rest one for each edge.")
     labels = np.empty(costs[0].size, bool)
-    graph = _Graph(labels.size, flow.size, *(array.ctypes.data for array in (*ends, *costs)))
+    graph = _Graph(labels.size, flow.size, *(array.ctypes.data for array in arrays))
     code = library.load(False).densegcrf_min_cut(
         ctypes.byref(graph), c_void_p(flow.ctypes.data), c_void_p(labels.ctypes.data)
     )

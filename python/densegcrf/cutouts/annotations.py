@@ -136,7 +136,9 @@ def _read_csv(path: Path, found: Annotations) -> None:
             if not any(cells) or cells == titles or comment:
                 continue
             if any(cells[len(titles) :]):
-                raise InputError(f"it has more cells than the header. Quote any with {delimiter!r}.")
+                raise InputError(
+                    f"it has more cells than the header. Quote any with {delimiter!r}."
+                )
             cells += [""] * len(titles)
             row = {column: cells[index] for column, index in columns.items()}
             found.rows.append(_annotation(where, row, ",." if delimiter == ";" else ","))
@@ -179,7 +181,9 @@ def _annotation(where: str, row: dict[str, str], thousands: str) -> Annotation:
     if not row["image"]:
         raise InputError("the image's name is empty. Fill it in.")
     by_corners = "x2" in row and "y2" in row
-    cells = [row[key] for key in ("x1", "y1", *(("x2", "y2") if by_corners else ("width", "height")))]
+    cells = [
+        row[key] for key in ("x1", "y1", *(("x2", "y2") if by_corners else ("width", "height")))
+    ]
     if not any(cells) and not row.get("class"):
         return Annotation(where, (row["image"],))
     x1, y1, x2, y2 = _numbers(cells, thousands)

@@ -49,6 +49,13 @@ class Cutout:
         """The most by which the energy can exceed the least one."""
         return None if self.lower_bound is None else self.energy - self.lower_bound
 
+    @property
+    def verdict(self) -> str:
+        """What the bound says, in words."""
+        if self.gap is None:
+            return "no bound"
+        return "proven optimal" if self.certified else f"at most {self.gap:,.3f} above the optimum"
+
 
 def cutout(
     image: ArrayLike,

@@ -48,7 +48,9 @@ class Chords:
         bins = np.flatnonzero(new)
         sizes = self._sizes[bins]
         first_node = len(self._members) + len(self._bins)
-        places = np.arange(sizes.sum()) + np.repeat(self._starts[bins] - sizes.cumsum() + sizes, sizes)
+        places = np.arange(sizes.sum()) + np.repeat(
+            self._starts[bins] - sizes.cumsum() + sizes, sizes
+        )
         nodes = np.arange(first_node, first_node + len(bins), dtype=np.int32)
         self._tails = np.concatenate([self._tails, self._members[places]])
         self._heads = np.concatenate([self._heads, np.repeat(nodes, sizes)])

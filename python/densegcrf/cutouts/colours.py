@@ -36,7 +36,8 @@ class Colours:
 
     def bins(self, colours: Photo) -> Integers:
         places = (_axes(colours) - self._least) / self._width
-        return np.ravel_multi_index(tuple(places.astype(np.intp)), (_SIDE,) * 3, mode="clip")
+        first, second, third = places.clip(0, _SIDE - 1).astype(np.intp)
+        return np.asarray((first * _SIDE + second) * _SIDE + third)
 
     def _fit(self, weights: Reals) -> tuple[Reals, float]:
         """Each bin's cost, given a weight for each of the photo's pixels; and their total cost."""
@@ -48,5 +49,5 @@ class Colours:
 
     def compare(self, foreground: Reals, background: Reals) -> tuple[Reals, float]:
         """Each bin's cost of being foreground rather than background; and the cost of both fits."""
-        costs, totals = zip(self._fit(foreground), self._fit(background))
-        return (costs[0] - costs[1]).clip(-_MAX_ODDS, _MAX_ODDS), sum(totals)
+        first, second = self._fit(foreground), self._fit(background)
+        return (first[0] - second[0]).clip(-_MAX_ODDS, _MAX_ODDS), first[1] + second[1]

@@ -29,7 +29,9 @@ class Box(NamedTuple):
         try:
             xa, ya, xb, yb = (math.floor(value + 0.5) for value in corners)
         except (TypeError, ValueError, OverflowError):
-            raise InputError(f"a box is four numbers, x1, y1, x2 and y2, not {corners!r}.") from None
+            raise InputError(
+                f"a box is four numbers, x1, y1, x2 and y2, not {corners!r}."
+            ) from None
         shown = "the box ({:g}, {:g}, {:g}, {:g})".format(*corners)
         if all(0 <= value <= 1 for value in corners) and any(value % 1 for value in corners):
             raise InputError(f"{shown} seems to be in fractions of the image. Give it in pixels.")
@@ -100,6 +102,11 @@ class Hints(NamedTuple):
     def upper(self) -> Mask:
         """Where the object may be. A stroke counts for more than the box."""
         return (self.inside & ~self.background) | self.foreground
+
+    @property
+    def extent(self) -> Box:
+        """The box, stretched over any foreground strokes beyond it."""
+        return Box.around(self.inside | self.foreground)
 
     def framed(self) -> Hints:
         """With the outermost pixels as background, for when no other background is known."""

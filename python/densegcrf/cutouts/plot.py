@@ -20,13 +20,12 @@ def write_plot(path: Path, result: Cutout) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(energies, ".-", drawstyle="steps-post", label="least energy so far")
-    title = f"Energy {result.energy:,.2f}"
+    title = f"Energy {result.energy:,.3f}: {result.verdict}"
     if result.gap is not None:
         axes.plot(bounds, ".-", drawstyle="steps-post", label="lower bound")
-        title += ": proven optimal" if result.certified else f": within {result.gap:,.3f} of optimal"
     axes.set_yscale("symlog", linthresh=1)
     axes.set(title=title, xlabel="minimum cuts", ylabel="nats above the result")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.locator_params("x", integer=True)
     axes.grid(alpha=0.3)
     axes.legend()
     with atomic.replacing(path) as partial:

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from densegcrf.cutouts.hints import Box, Hints
-
 if TYPE_CHECKING:
     from densegcrf.cutouts.grid import Mask, Reals
+    from densegcrf.cutouts.hints import Box, Hints
 
 _SLOPE = 1.5
 _NEUTRAL = 0.55  # The distance from the box's centre at which position says nothing.
 _UNBOXED = 0.5  # Without a box, most of an image is background.
-_STROKE = 3.0
+_STROKE = 2.0
 _REACH = 12.0  # In a box, strokes are corrections, and count only for this many pixels.
 
 
@@ -30,7 +29,7 @@ def position(hints: Hints, boxed: bool) -> Reals:
     shape = hints.inside.shape
     if not boxed:
         return _UNBOXED + _from_strokes(hints, sum(shape))
-    y, x = offsets(Box.around(hints.inside), shape)
+    y, x = offsets(hints.extent, shape)
     costs: Reals = _SLOPE * (np.cbrt(y**3 + x**3) - _NEUTRAL)
     if hints.foreground.any() or hints.background.any():
         costs += _from_strokes(hints, _REACH)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from densegcrf.cutouts.colours import Colours
 from densegcrf.cutouts.grid import Grid, Smoothness, contrast, dilate
-from densegcrf.cutouts.hints import Box, Hints
+from densegcrf.cutouts.hints import Hints
 
 if TYPE_CHECKING:
     from densegcrf.cutouts.grid import Mask, Photo
@@ -24,7 +24,7 @@ _FLAT = 0.5
 
 def shrink(image: Photo, hints: Hints, scale: float) -> tuple[Photo, Hints]:
     """No stroke is lost, however thin, unless it comes to share a pixel with the other kind."""
-    scale = max(scale, _LEAST_SIDE / min(Box.around(hints.inside).shape))
+    scale = max(scale, _LEAST_SIDE / min(hints.extent.shape))
     if scale >= 1:
         return image, hints
     height, width = (max(round(side * scale), 1) for side in image.shape[:2])
@@ -52,8 +52,10 @@ def enlarge(image: Photo, hints: Hints, small: Photo, mask: Mask) -> Mask:
     ratio = max(image.shape) / max(small.shape)
     count = math.ceil(math.log(ratio, _STEP))
     smoothness = Smoothness(contrast(small), _FLAT)
-    for level in reversed(range(count)):
-        photo, known = shrink(image, hints, ratio ** (-level / count))
+    levels = [(image, hints)]
+    while len(levels) < count and levels[-1][1].upper.any():
+        levels.append(shrink(*levels[-1], ratio ** (-1 / count)))
+    for photo, known in reversed(levels):
         grey = Image.fromarray(mask.astype(np.uint8) * 255)
         grey = grey.resize(photo.shape[1::-1], Image.Resampling.BILINEAR)
         upper = known.upper

@@ -18,7 +18,7 @@ import numpy as np
 from densegcrf.cutouts import priors, pyramid
 from densegcrf.cutouts.colours import Colours
 from densegcrf.cutouts.grid import Grid, Smoothness, contrast
-from densegcrf.cutouts.hints import Box, Hints
+from densegcrf.cutouts.hints import Hints
 
 if TYPE_CHECKING:
     from densegcrf.cutouts.grid import Mask, Photo, Reals
@@ -33,18 +33,19 @@ _FLAT, _EDGE, _BETA = 0.5, 10.0, 0.4
 
 def solve(image: Photo, hints: Hints, boxed: bool) -> Mask:
     """The mask, which is empty if nothing stands out."""
-    box = Box.around(hints.inside | hints.foreground)
+    box = hints.extent
     side = math.sqrt(box.area)
     window = box.grown(math.ceil(_MARGIN * side), image.shape).slices
     mask = np.zeros(image.shape[:2], bool)
     image, hints = np.ascontiguousarray(image[window]), Hints(*(part[window] for part in hints))
     small, known = pyramid.shrink(image, hints, _SIDE / side)
-    mask[window] = pyramid.enlarge(image, hints, small, _search(small, known, boxed))
+    if known.upper.any():
+        mask[window] = pyramid.enlarge(image, hints, small, _search(small, known, boxed))
     return mask
 
 
 def _search(image: Photo, hints: Hints, boxed: bool) -> Mask:
-    box, upper = Box.around(hints.inside), hints.upper
+    box, upper = hints.extent, hints.upper
     # An outline grows with the side and all else with the area, so a small box needs a lighter one.
     weight = min(math.sqrt(box.area) / _SIDE, 1)
     smoothness = Smoothness(_BETA * contrast(image), _FLAT * weight, _EDGE * weight)

@@ -71,7 +71,10 @@ class Job:
             _write(self.labels, labels, {**record, "source": source})
             outcome = self._outcome("made", record)
         if self.overlay and (outcome.state != "current" or not self.overlay.exists()):
-            image, labels = images.read_image(self.photo), np.asarray(images.read_stored(self.labels))
+            image, labels = (
+                images.read_image(self.photo),
+                np.asarray(images.read_stored(self.labels)),
+            )
             if labels.shape == image.shape[:2]:
                 images.write_image(self.overlay, images.overlay(image, labels))
         return outcome
@@ -79,7 +82,9 @@ class Job:
     def _digest(self) -> str:
         boxes = [(row.corners, row.size, label) for row, label in self.boxes]
         try:
-            return hashlib.sha256(repr((boxes, self.method)).encode() + self.photo.read_bytes()).hexdigest()
+            return hashlib.sha256(
+                repr((boxes, self.method)).encode() + self.photo.read_bytes()
+            ).hexdigest()
         except OSError as error:
             raise InputError(f"can't read {self.photo}: {error.strerror}.") from None
 
@@ -96,10 +101,10 @@ class Job:
         boxes, errors, notes = [], [], []
         for index, (row, label) in enumerate(self.boxes):
             try:
-                if row.size not in (None, (width, height)):
+                if row.size and row.size != (width, height):
                     raise InputError(
-                        "it is for a photo of {:g}x{:g}, but {} is {}x{} when upright. Annotate "
-                        "that photo again.".format(*row.size or (), self.photo.name, width, height)
+                        f"it is for a photo of {row.size[0]:g}x{row.size[1]:g}, but "
+                        f"{self.photo.name} is {width}x{height} when upright. Annotate it again."
                     )
                 if row.corners is not None:
                     boxes.append((Box.within(row.corners, shape), label, index))
@@ -117,7 +122,9 @@ class Job:
                 else:
                     if NOTHING not in doubts:
                         labels[mask] = label
-                        notes += [(index, "the box is the whole photo. Check its mask.")] * len(doubts)
+                        notes += [(index, "the box is the whole photo. Check its mask.")] * len(
+                            doubts
+                        )
                         continue
                     notes.append((index, "nothing stands out, so training will ignore the box."))
             # Left as background, the object would teach the net to miss its like.

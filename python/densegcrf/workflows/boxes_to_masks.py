@@ -95,7 +95,7 @@ def boxes_to_masks(
             overlay = out / "overlays" / name if overlays else None
             jobs.append(Job(photo, labelled, method, out / "labels" / name, overlay))
         target.start(names, overlays)
-        outcomes = _run(jobs, workers or len(os.sched_getaffinity(0)))
+        outcomes = _run(jobs, workers or os.cpu_count() or 1)
 
         done = [job for job, outcome in zip(jobs, outcomes) if outcome.state != "failed"]
         errors += [error for outcome in outcomes for error in outcome.errors]
@@ -223,7 +223,9 @@ def _run(jobs: list[Job], workers: int) -> list[Outcome]:
     with ProcessPoolExecutor(min(workers, len(jobs)), initializer=_start_worker) as pool:
         futures = [pool.submit(job.run) for job in jobs]
         try:
-            return [future.result() for future in tqdm(futures, "cutting", leave=False, disable=None)]
+            return [
+                future.result() for future in tqdm(futures, "cutting", leave=False, disable=None)
+            ]
         except BrokenProcessPool:
             raise DenseGCRFError(
                 "a worker was killed, perhaps for want of memory. Run again, with fewer --jobs."

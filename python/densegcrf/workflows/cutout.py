@@ -57,12 +57,16 @@ def cut_file(
     if outputs.plot and method.name not in ("dual", "em"):
         raise InputError(f"{method.name} has no energy and bound to plot. Add --method dual.")
     image, alpha = _read_with_alpha(photo)
-    foreground, background = _read_strokes(strokes, image) if strokes else (None, False)
-    background = background | (alpha == 0)
-    if not alpha.any():
+    clear = alpha == 0
+    if clear.all():
         raise InputError(f"{photo} is wholly transparent. Save it without its alpha channel.")
-    if foreground is not None:
-        foreground &= alpha > 0
+    foreground, background = None, clear
+    if strokes:
+        foreground, background = _read_strokes(strokes, image)
+        foreground, background = foreground & ~clear, background | clear
+    if clear.any():
+        # The colours hidden there are arbitrary, so they give way to black or white.
+        image = np.where(clear[..., None], np.uint8(255 * (image[~clear].mean() < 128)), image)
     result = cutout(
         image,
         box,

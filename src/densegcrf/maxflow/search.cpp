@@ -84,7 +84,8 @@ class Search {
     arcs_[arc.reverse].residual += amount;
   }
 
-  // Puts p on the forest's deepest level, as a root unless it is given a parent.
+  // Puts p on the forest's deepest level, as a root unless it is given a
+  // parent.
   template <int kSide>
   void Plant(int32_t p, int32_t parent = kNone, int32_t arc = kNone) {
     nodes_[p] = {kSide * forest<kSide>().depth, parent, arc, first_[p]};
@@ -100,7 +101,8 @@ class Search {
     own.frontier.clear();
     own.work += scanned_.size();
     for (const int32_t p : scanned_) {
-      for (int32_t a = first_[p]; a < first_[p + 1] && nodes_[p].level == level;) {
+      for (int32_t a = first_[p];
+           a < first_[p + 1] && nodes_[p].level == level;) {
         Arc& arc = arcs_[a];
         const int32_t other = kSide * nodes_[arc.head].level;
         if (other > 0 || Outward<kSide>(arc).residual == 0) {
