@@ -102,6 +102,15 @@ def test_a_flat_image_is_not_silently_empty(method):
     assert not result.certified
 
 
+def test_the_prior_alone_is_not_taken_for_an_object():
+    image = np.random.default_rng(0).normal(120, 4, (500, 500, 3)).astype(np.uint8)
+    with pytest.warns(CutoutWarning, match="nothing stands out"):
+        cutout(image, (50, 50, 450, 450))
+    speck = strokes(np.s_[250:256, 200:206], shape=(500, 500)) > 0
+    image[speck] = 250, 20, 20
+    assert np.array_equal(cutout(image, (50, 50, 450, 450)).mask, speck)
+
+
 def test_a_faint_object():
     assert np.array_equal(cutout(100 + 3 * TRUTH.astype(np.uint8), BOX).mask, TRUTH)
 

@@ -143,7 +143,7 @@ def test_bad_rows_are_listed_and_the_rest_kept(run):
     write("photos/broken.jpg", "not a photo")
     write("names.txt", "background\nring\n")
     bad = [f"gone.png,{RING},ring", "a.png,1,2,x,4,ring", "a.png,500,500,600,600,ring"]
-    bad += [f"d.png,{RING},rang", f'"a.png,{RING},ring', f"a.png,{RING},"]
+    bad += [f"d.png,{RING},rang", f'"a.png,{RING},ring', "b c.png"]
     write("boxes.csv", HEADER + "\n".join([*bad, f"broken,{RING},ring", f"a.png,{RING},ring"]))
     for _ in range(2):  # A resumed run says the same.
         run(f"{MANY} --classes names.txt", 1)

@@ -127,6 +127,7 @@ def _many(arguments: Namespace, method: Method) -> None:
     states = summary.states
     if usable := states["made"] + states["current"] + states["kept"]:
         print(f"Model-labelled photos in {out}: {usable}, of which {states['made']} are new.")
+        print(f"Classes: {', '.join(summary.classes)}.")
         if states["unboxed"]:
             print(f"Photos left out, since they have no box: {states['unboxed']}.")
         train = ["train", out / LIST, "--classes", out / CLASSES, "--out", out / "run"]

@@ -132,14 +132,15 @@ def _read_csv(path: Path, found: Annotations) -> None:
         where = f"{path}, line {number}"
         try:
             cells = _cells(line, delimiter)
-            comment = line.startswith("#") and len(cells) <= max(columns.values())
-            if not any(cells) or cells == titles or comment:
+            short = len(cells) <= max(columns.values())
+            if not any(cells) or cells == titles or (short and line.startswith("#")):
                 continue
+            if short:
+                raise InputError("it has too few cells. Check for a stray quote or line break.")
             if any(cells[len(titles) :]):
                 raise InputError(
                     f"it has more cells than the header. Quote any with {delimiter!r}."
                 )
-            cells += [""] * len(titles)
             row = {column: cells[index] for column, index in columns.items()}
             found.rows.append(_annotation(where, row, ",." if delimiter == ";" else ","))
         except InputError as error:

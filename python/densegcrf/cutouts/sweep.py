@@ -28,6 +28,7 @@ _MARGIN = 0.3  # The surroundings' width, as a share of the box's side.
 _NEAR, _FAR = 0.2, 0.1  # Beyond the box, a pixel's weight falls over _NEAR half-sides, to _FAR.
 _SOFT_ROUNDS, _ROUNDS = 4, 4
 _OFFSETS = (0.7, 0, -0.7)
+_CAUTION = 1.5  # Added to every cost in the search for a small object.
 _FLAT, _EDGE, _BETA = 0.5, 10.0, 0.4
 
 
@@ -40,46 +41,62 @@ def solve(image: Photo, hints: Hints, boxed: bool) -> Mask:
     image, hints = np.ascontiguousarray(image[window]), Hints(*(part[window] for part in hints))
     small, known = pyramid.shrink(image, hints, _SIDE / side)
     if known.upper.any():
-        mask[window] = pyramid.enlarge(image, hints, small, _search(small, known, boxed))
+        mask[window] = pyramid.enlarge(image, hints, small, _Search(small, known, boxed).run())
     return mask
 
 
-def _search(image: Photo, hints: Hints, boxed: bool) -> Mask:
-    box, upper = hints.extent, hints.upper
-    # An outline grows with the side and all else with the area, so a small box needs a lighter one.
-    weight = min(math.sqrt(box.area) / _SIDE, 1)
-    smoothness = Smoothness(_BETA * contrast(image), _FLAT * weight, _EDGE * weight)
-    grid = Grid(image, hints.foreground, upper, smoothness)
-    prior = priors.position(hints, boxed).ravel()[grid.pixels]
+class _Search:
+    """Labels, shares and costs are those of the grid's nodes."""
 
-    colours = Colours(image)
-    bins = colours.bins(image)[grid.pixels]
-    beyond = (np.maximum(*priors.offsets(box, upper.shape)) - 1).clip(0)
-    outside = (_FAR + np.exp(-beyond / _NEAR)) * ~upper
+    def __init__(self, image: Photo, hints: Hints, boxed: bool) -> None:
+        self._hints, self._boxed = hints, boxed
+        box, upper = hints.extent, hints.upper
+        # An outline grows with the side and all else with the area, so a small box lightens it.
+        weight = min(math.sqrt(box.area) / _SIDE, 1)
+        smoothness = Smoothness(_BETA * contrast(image), _FLAT * weight, _EDGE * weight)
+        self._grid = Grid(image, hints.foreground, upper, smoothness)
+        self._prior = priors.position(hints, boxed).ravel()[self._grid.pixels]
+        self._colours = Colours(image)
+        self._bins = self._colours.bins(image)[self._grid.pixels]
+        beyond = (np.maximum(*priors.offsets(box, upper.shape)) - 1).clip(0)
+        self._outside = (_FAR + np.exp(-beyond / _NEAR)) * ~upper
 
-    def fit(share: Reals | Mask, rest_counts: bool = True) -> tuple[Reals, float]:
-        """The nodes' costs under histograms fitted to their shares of foreground; and the total."""
-        foreground, background = hints.foreground.astype(float), outside.copy()
-        foreground.ravel()[grid.pixels] = share
-        background.ravel()[grid.pixels] = (1.0 - share) * rest_counts
-        costs, total = colours.compare(foreground, background)
-        return costs[bins] + prior, total + (prior * share).sum()
+    def run(self) -> Mask:
+        none = np.zeros(len(self._prior), bool)
+        bare_costs, bare_total = self._fit(none)
+        labels, total = self._descend(self._box_costs() if self._boxed else bare_costs)
+        if total >= bare_total and not self._hints.foreground.any():
+            # That mask is the prior's doing. The object may be too small to have been noticed.
+            labels, total = self._descend(self._fit(~none)[0] + _CAUTION)
+            labels = labels if total < bare_total else none
+        return self._grid.mask(labels)
 
-    if boxed:
-        # At first the box's middle stands for the object, and only its outside for the background.
-        unary, _ = fit(1 / (1 + np.exp(7 * prior - 1)), rest_counts=not outside.any())
+    def _box_costs(self) -> Reals:
+        """At first the box's middle stands for the object, and only its outside for the rest."""
+        middle = 1 / (1 + np.exp(7 * self._prior - 1))
+        costs, _ = self._fit(middle, rest_counts=not self._outside.any())
         for _ in range(_SOFT_ROUNDS):
-            unary, _ = fit(1 / (1 + np.exp(unary)))
-    else:
-        unary, _ = fit(np.zeros_like(prior))
-    best, least = np.zeros(len(prior), bool), math.inf
-    for _ in range(_ROUNDS):
-        before = least
-        for labels in [grid.cut(unary + offset) for offset in _OFFSETS]:
-            costs, total = fit(labels)
-            total += grid.boundary(labels)
-            if total < least and (labels.any() or hints.foreground.any()):
-                best, least, unary = labels, total, costs
-        if least == before:
-            break
-    return grid.mask(best)
+            costs, _ = self._fit(1 / (1 + np.exp(costs)))
+        return costs
+
+    def _descend(self, costs: Reals) -> tuple[Mask, float]:
+        """The best labels that give a mask, and their total cost."""
+        best, least = np.zeros(len(costs), bool), math.inf
+        for _ in range(_ROUNDS):
+            before = least
+            for labels in [self._grid.cut(costs + offset) for offset in _OFFSETS]:
+                refitted, total = self._fit(labels)
+                total += self._grid.boundary(labels)
+                if total < least and (labels.any() or self._hints.foreground.any()):
+                    best, least, costs = labels, total, refitted
+            if least == before:
+                break
+        return best, least
+
+    def _fit(self, share: Reals | Mask, rest_counts: bool = True) -> tuple[Reals, float]:
+        """The costs under histograms fitted to each node's share of foreground; and the total."""
+        foreground, background = self._hints.foreground.astype(float), self._outside.copy()
+        foreground.ravel()[self._grid.pixels] = share
+        background.ravel()[self._grid.pixels] = (1.0 - share) * rest_counts
+        costs, total = self._colours.compare(foreground, background)
+        return costs[self._bins] + self._prior, total + (self._prior * share).sum()

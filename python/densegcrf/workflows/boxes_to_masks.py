@@ -38,12 +38,14 @@ class Summary:
     """What became of the photos.
 
     Attributes:
+        classes: The labels' names.
         states: How many were "made" now, were "current" already, were "kept" since their labels
             had been edited, had "failed", or were "unboxed".
         errors: The rows and files that couldn't be used.
         notes: What else the user should look at.
     """
 
+    classes: list[str]
     states: Counter[str]
     errors: list[str]
     notes: list[str]
@@ -104,7 +106,7 @@ def boxes_to_masks(
         target.write(PROBLEMS, "".join(f"{line}\n" for line in errors + notes))
         states = Counter(outcome.state for outcome in outcomes)
         states["unboxed"] = len(photos.all - set(by_photo))
-        return Summary(states, errors, notes + target.notes)
+        return Summary(names, states, errors, notes + target.notes)
 
 
 def _new_classes(rows: list[Annotation], known: list[str]) -> list[str]:
