@@ -26,7 +26,7 @@ _NO_BACKGROUND = (
     "no background is known, so the image's edge was taken for it. If the object reaches the "
     "edge, add background strokes."
 )
-_SMALLER = "Use the method auto, or solve a smaller copy, as with --max-side 500 or max_side=500."
+_SMALLER = "Use the method auto, or solve a smaller copy, as with --max-side 250 or max_side=250."
 _LEAST_MAX_SIDE = 16
 
 
