@@ -2,6 +2,7 @@
 #ifndef DENSEGCRF_SOLUTION_HPP_
 #define DENSEGCRF_SOLUTION_HPP_
 
+#include <atomic>
 #include <climits>
 #include <mutex>
 #include <stdexcept>
@@ -19,6 +20,9 @@ struct densegcrf_solution {
   virtual void Backward(const void* pairwise, const void* grad_x,
                         void* grad_unary, void* grad_pairwise) = 0;
   virtual const std::vector<densegcrf::Summary>& summaries() const = 0;
+
+  // CPU: where it waits for reuse once it is freed, if anywhere.
+  std::atomic<densegcrf_solution*>* spare = nullptr;
 };
 
 namespace densegcrf {

@@ -41,60 +41,104 @@ DENSEGCRF_INLINE Vector<V, kCount> TimesSign(Vector<V, kCount> value,
   return Vector<V, kCount>(Bits(value) ^ (Bits(w) & kSign));
 }
 
-// Calls visit(rows, columns, lanes, l, m, pixel) on tiles that start at row l
-// and column m. The first three are compile-time counts.
+// Calls visit(rows, columns, lanes, l, m, pixel, repeated) on tiles that start
+// at row l and column m. The first three are compile-time counts. A run's last
+// vector is moved back to fit, so that its first lanes may be `repeated`.
 template <typename V, int kRows, int kColumns, typename T, typename Visit>
 DENSEGCRF_INLINE void ForEachTile(const Run<T>& run, const Visit& visit) {
+  const Index last = run.count - kLanes<V>;
+  if (last < 0) {
+    constexpr Constant<1> kOne;
+    for (Index i = 0; i < run.count * run.labels * run.labels; ++i) {
+      visit(kOne, kOne, kOne, i / run.count / run.labels,
+            i / run.count % run.labels, i % run.count, 0);
+    }
+    return;
+  }
   ForEachBlock<kRows>(run.labels, [&](auto rows, int l) {
     ForEachBlock<kColumns>(run.labels, [&](auto columns, int m) {
-      Index pixel = 0;
-      for (; pixel + kLanes<V> <= run.count; pixel += kLanes<V>) {
-        visit(rows, columns, Constant<kLanes<V>>{}, l, m, pixel);
-      }
-      for (; pixel < run.count; ++pixel) {
-        visit(rows, columns, Constant<1>{}, l, m, pixel);
+      for (Index next = 0; next < run.count; next += kLanes<V>) {
+        const Index pixel = next < last ? next : last;
+        visit(rows, columns, Constant<kLanes<V>>{}, l, m, pixel, next - pixel);
       }
     });
   });
 }
 
-// Adds Pull() to the sums at both ends of each edge; or |w|, without kPulls.
+// A vector from entry 16 - n has n zeros, and then ones.
+template <typename V>
+constexpr V kStep[32] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+                         1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
+// Loads weights, and prefetches those that the same stream needs soon.
+template <typename V, int kCount, typename T>
+DENSEGCRF_INLINE Vector<V, kCount> LoadWeights(const T* from) {
+  __builtin_prefetch(reinterpret_cast<const void*>(
+      reinterpret_cast<std::uintptr_t>(from) + 4 * kLineBytes));
+  return LoadSome<V, kCount>(from);
+}
+
+// Goes through planes. Left to itself, the compiler keeps a pointer for each
+// plane of a tile, and must then load every one from the stack.
+template <typename U>
+class Walk {
+ public:
+  DENSEGCRF_INLINE Walk(U* first, Index step) : at_(first), step_(step) {}
+  DENSEGCRF_INLINE U* Next() {
+    asm("" : "+r"(at_));
+    U* now = at_;
+    at_ += step_;
+    return now;
+  }
+
+ private:
+  U* at_;
+  Index step_;
+};
+
+// Adds Pull() to the sums at both ends of each edge; or |w|, without kPulls,
+// when x is never read.
 template <bool kPulls, typename T, typename V>
 __attribute__((flatten)) void AddToEnds(Run<T> run, const V* x, V* sums,
                                         Index stride) {
   ForEachTile<V, 4, 4>(run, [=](auto rows, auto columns, auto lanes, int l,
-                                int m, Index pixel) {
+                                int m, Index pixel, Index repeated) {
     constexpr int kRows = decltype(rows)::value;
     constexpr int kColumns = decltype(columns)::value;
     constexpr int kCount = decltype(lanes)::value;
     using Values = Vector<V, kCount>;
-    const Values inside = LoadSome<V, kCount>(run.inside + pixel);
+    const Values inside = LoadSome<V, kCount>(run.inside + pixel) *
+                          Load<V, kCount>(kStep<V> + 16 - repeated);
     const Index end = pixel + run.offset;
+    Walk<const T> column(run.weights + run.Plane(l, m) + pixel, run.pixels);
+    Walk<const V> x_starts(x + l * run.pixels + pixel, run.pixels);
+    Walk<const V> x_ends(x + m * run.pixels + end, run.pixels);
+    Walk<V> to_starts(sums + l * stride + pixel, stride);
+    Walk<V> to_ends(sums + m * stride + end, stride);
     Values starts[kRows] = {}, start_sums[kRows] = {};
     DENSEGCRF_UNROLL
     for (int r = 0; r < kRows * kPulls; ++r) {
-      starts[r] = inside * Load<V, kCount>(x + (l + r) * run.pixels + pixel);
+      starts[r] = inside * Load<V, kCount>(x_starts.Next());
     }
     DENSEGCRF_UNROLL
     for (int c = 0; c < kColumns; ++c) {
       Values other = {}, end_sum = {};
-      if (kPulls)
-        other = inside * Load<V, kCount>(x + (m + c) * run.pixels + end);
+      if (kPulls) other = inside * Load<V, kCount>(x_ends.Next());
+      const T* weights = column.Next();
       DENSEGCRF_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Values w =
-            LoadSome<V, kCount>(run.weights + run.Plane(l + r, m + c) + pixel);
+        const Values w = LoadWeights<V, kCount>(weights + run.Plane(r, 0));
         const Values size = TimesSign<V, kCount>(w, w);
         const Values stretch =
             kPulls ? starts[r] + TimesSign<V, kCount>(other, w) : inside;
         start_sums[r] += size * stretch;
         end_sum += (kPulls ? w : size) * stretch;
       }
-      AddTo<V, kCount>(end_sum, sums + (m + c) * stride + end);
+      AddTo<V, kCount>(end_sum, to_ends.Next());
     }
     DENSEGCRF_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      AddTo<V, kCount>(start_sums[r], sums + (l + r) * stride + pixel);
+      AddTo<V, kCount>(start_sums[r], to_starts.Next());
     }
   });
 }
@@ -102,35 +146,36 @@ __attribute__((flatten)) void AddToEnds(Run<T> run, const V* x, V* sums,
 template <typename T>
 __attribute__((flatten)) void WriteSlopes(Run<T> run, const double* x,
                                           const double* g, T* out) {
-  ForEachTile<double, 2, 4>(
-      run, [=](auto rows, auto columns, auto lanes, int l, int m, Index pixel) {
-        constexpr int kRows = decltype(rows)::value;
-        constexpr int kCount = decltype(lanes)::value;
-        using Values = Vector<double, kCount>;
-        const auto load = [&](const auto* from) {
-          return LoadSome<double, kCount>(from + pixel);
-        };
-        const Values factor = -load(run.inside);
-        Values x_starts[kRows], g_starts[kRows];
-        DENSEGCRF_UNROLL
-        for (int r = 0; r < kRows; ++r) {
-          x_starts[r] = load(x + (l + r) * run.pixels);
-          g_starts[r] = factor * load(g + (l + r) * run.pixels);
-        }
-        DENSEGCRF_UNROLL
-        for (int c = 0; c < decltype(columns)::value; ++c) {
-          const Index end = (m + c) * run.pixels + run.offset;
-          const Values x_end = load(x + end), g_end = factor * load(g + end);
-          DENSEGCRF_UNROLL
-          for (int r = 0; r < kRows; ++r) {
-            const Index plane = run.Plane(l + r, m + c);
-            const Values slope = Slope(load(run.weights + plane), x_starts[r],
-                                       x_end, g_starts[r], g_end);
-            Store<T, kCount>(__builtin_convertvector(slope, Vector<T, kCount>),
-                             out + plane + pixel);
-          }
-        }
-      });
+  ForEachTile<double, 2, 4>(run, [=](auto rows, auto columns, auto lanes, int l,
+                                     int m, Index pixel, Index) {
+    constexpr int kRows = decltype(rows)::value;
+    constexpr int kCount = decltype(lanes)::value;
+    using Values = Vector<double, kCount>;
+    const auto load = [&](const auto* from) {
+      return LoadSome<double, kCount>(from + pixel);
+    };
+    const Values factor = -load(run.inside);
+    Values x_starts[kRows], g_starts[kRows];
+    DENSEGCRF_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      x_starts[r] = load(x + (l + r) * run.pixels);
+      g_starts[r] = factor * load(g + (l + r) * run.pixels);
+    }
+    DENSEGCRF_UNROLL
+    for (int c = 0; c < decltype(columns)::value; ++c) {
+      const Index end = (m + c) * run.pixels + run.offset;
+      const Values x_end = load(x + end), g_end = factor * load(g + end);
+      DENSEGCRF_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Index plane = run.Plane(l + r, m + c);
+        const Values slope =
+            Slope(LoadWeights<double, kCount>(run.weights + plane + pixel),
+                  x_starts[r], x_end, g_starts[r], g_end);
+        Store<T, kCount>(__builtin_convertvector(slope, Vector<T, kCount>),
+                         out + plane + pixel);
+      }
+    }
+  });
 }
 
 }  // namespace

@@ -162,9 +162,10 @@ void CpuSparseBackend<T>::SumRows(Blocks<T> blocks, V* out,
 template <typename T>
 void CpuSparseBackend<T>::Degrees(Blocks<T> blocks, T* out) const {
   const auto add = KernelsFor<T>().add_degrees;
-  SumRows(blocks, out, [&](const Run<T>& run, Index, T* sums, Index stride) {
-    add(run, nullptr, sums, stride);
-  });
+  SumRows(blocks, out,
+          [&](const Run<T>& run, Index first, T* sums, Index stride) {
+            add(run, out + first, sums, stride);
+          });
 }
 
 template <typename T>
