@@ -9,11 +9,11 @@
 
 namespace densegcrf {
 
-// The edge's share of (H x) at a. A large weight makes a + s b small, so that
+// The edge's share of (H x) at a. A large weight makes s a + b small, so that
 // is formed first: |w| a + w b would cancel.
 template <typename V>
 DENSEGCRF_ELEMENTWISE V Pull(V w, V a, V b) {
-  return std::fabs(w) * (a + std::copysign(V{1}, w) * b);
+  return w * (std::copysign(V{1}, w) * a + b);
 }
 
 // The derivative of g'Hx by w, for scalars or vectors of them. At w = 0, where

@@ -32,29 +32,28 @@ struct Plane {
   DENSEGCRF_ELEMENTWISE T operator[](Index i) const { return data[Pixel(i)]; }
 };
 
-// Entries of x + |scale| (R + sign W) x, where `sign` is that of `scale`. The
-// weights are zero wherever there is no edge, in a margin before each plane
-// too, so no entry is a special case.
+// Entries of (I + |scale| R + scale W) x. The weights are zero wherever there
+// is no edge, in a margin before each plane too, so no entry is a special case.
 template <typename T, typename V, int kDirections, bool kStacked>
 struct PottsProduct {
   Plane<T, kStacked> edges;
   Index stride;
   Grid grid;
-  V scale, sign;
+  V scale;
   const V* x;
   DENSEGCRF_ELEMENTWISE V operator()(Index i) const {
-    return x[i] + scale * From<0>(edges.Pixel(i), i, sign * x[i]);
+    return x[i] + From<0>(edges.Pixel(i), i);
   }
 
   // The pulls of both edges in each direction from k on.
   template <int k>
-  DENSEGCRF_ELEMENTWISE V From(Index pixel, Index i, V centre) const {
+  DENSEGCRF_ELEMENTWISE V From(Index pixel, Index i) const {
     const Index offset = grid.Offset(k);
     const T* w = edges.data + k * stride + pixel;
-    const V both = Pull<V>(w[0], centre, x[i + offset]) +
-                   Pull<V>(w[-offset], centre, x[i - offset]);
+    const V both = Pull(scale * w[0], x[i], x[i + offset]) +
+                   Pull(scale * w[-offset], x[i], x[i - offset]);
     if constexpr (k + 1 < kDirections) {
-      return both + From<k + 1>(pixel, i, centre);
+      return both + From<k + 1>(pixel, i);
     } else {
       return both;
     }
@@ -228,7 +227,6 @@ class SparsePotts {
           stride_,
           grid_,
           static_cast<V>(Scale(mean)),
-          mean ? V{1} : V{-1},
           x};
     };
     const Index size = mean ? pixels_ : stack() * pixels_;

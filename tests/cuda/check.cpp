@@ -1,6 +1,6 @@
 // Compares the CUDA library with a reference in extended precision.
 // `make gpu-check` runs this on a GPU, and `make test` on the host stand-in.
-// With --quick it leaves out the paper's size.
+// With --quick it leaves out the paper's size, and most of the sparse cases.
 #include <cmath>
 #include <cstdio>
 #include <cstring>

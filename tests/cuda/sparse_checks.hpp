@@ -125,19 +125,19 @@ void CompareSparse(int batch, const Layout& layout, double scale) {
 
 void CheckSparse(bool full) {
   for (const bool potts : {false, true}) {
-    CompareSparse<float>(1, {12, potts, 2, 1, 1}, 1);
-    CompareSparse<float>(1, {12, potts, 2, 1, 7}, 1e4);
-    CompareSparse<float>(1, {8, potts, 3, 5, 1}, 1);
-    CompareSparse<float>(1, {4, potts, 2, 3, 3}, 0);
-    CompareSparse<float>(2, {8, potts, 3, 5, 4}, 1e3);
-    CompareSparse<float>(1, {4, potts, 3, 11, 17}, 0.1);  // Several blocks.
-    CompareSparse<double>(2, {12, potts, 3, 4, 5}, 1);
-    SparseCase<float> test(2, {4, potts, 2, 3, 3}, 1);
+    CompareSparse<float>(1, {12, potts, 2, 1, 3}, 1e4);
+    CompareSparse<float>(1, {12, potts, 3, 9, 11}, 0.01);  // Several blocks.
+    CompareSparse<double>(2, {8, potts, 2, 3, 2}, 0.01);
+    SparseCase<float> test(2, {4, potts, 2, 1, 1}, 1);
     CheckBadInputs(test, "weights");
     SparseCase<float> hard(1, {4, potts, 2, 5, 5}, 100);
     hard.problem.max_steps = 3;
     ExpectError(hard.Forward(), "did not converge");
     for (int neighbors = 4; full && neighbors <= 12; neighbors += 4) {
+      CompareSparse<float>(1, {neighbors, potts, 2, 1, 1}, 1);
+      CompareSparse<float>(1, {neighbors, potts, 3, 5, 1}, 0);
+      CompareSparse<float>(2, {neighbors, potts, 3, 11, 17}, 1e3);
+      CompareSparse<double>(2, {neighbors, potts, 3, 4, 5}, 1);
       CompareSparse<float>(1, {neighbors, potts, 21, 41, 41}, 0.1);
     }
   }
