@@ -5,14 +5,13 @@ from pathlib import Path
 
 import pytest
 
-TEXT = (Path(__file__).parents[1] / "docs/layer.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize(
-    ("library", "result"), [("numpy", "grad_embeddings"), ("torch", "embeddings.grad")]
-)
-def test_example(library, result):
+@pytest.mark.parametrize(("page", "name"), [("layer", "embeddings"), ("sparse", "weights")])
+@pytest.mark.parametrize(("library", "result"), [("numpy", "grad_{}"), ("torch", "{}.grad")])
+def test_example(page, name, library, result):
     pytest.importorskip(library)
-    names = {}
-    exec(re.search(rf"```python\n(import {library}.*?)```", TEXT, re.DOTALL)[1], names)
-    assert eval(result, names).shape == names["embeddings"].shape
+    names, text = {}, (DOCS / f"{page}.md").read_text(encoding="utf-8")
+    exec(re.search(rf"```python\n(import {library}.*?)```", text, re.DOTALL)[1], names)
+    assert eval(result.format(name), names).shape == names[name].shape

@@ -74,7 +74,7 @@ constexpr V kStep[32] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
 template <typename V, int kCount, typename T>
 DENSEGCRF_INLINE Vector<V, kCount> LoadWeights(const T* from) {
   __builtin_prefetch(reinterpret_cast<const void*>(
-      reinterpret_cast<std::uintptr_t>(from) + 4 * kLineBytes));
+      reinterpret_cast<std::uintptr_t>(from) + 6 * kLineBytes));
   return LoadSome<V, kCount>(from);
 }
 

@@ -18,9 +18,9 @@ constexpr Index kWeightsPerThread = 65536;
 constexpr Index kCouplingsPerWorker = 2048;
 // Beyond this size, images would push each other's weights out of the cache.
 constexpr Index kCachedWeightBytes = 8 << 20;
-// The scores and sums of this many pixels stay in cache while all the tiles
-// run through them.
-constexpr Index kRunPixels = 2048;
+// A run this long lets prefetching get up to speed, while its scores and sums
+// stay in cache from one tile to the next.
+constexpr Index kRunPixels = 4352;
 constexpr int kMaxThreads = 256;
 
 // The first of the items that are a thread's share, in whole vectors.
