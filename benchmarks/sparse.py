@@ -13,8 +13,8 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 import sparse_peers
+from densegcrf import solve_sparse
 from densegcrf.core.library import instruction_set
-from densegcrf.core.sparse import solve_sparse
 from measure import lower_quartile
 
 LABELS = 21

@@ -74,9 +74,10 @@ class System:
 
     def exact(self) -> np.ndarray:
         sides = (self.scale * self.sides).ravel()
-        x = self.scale * linalg.cg(self._together(self.scaled), sides, rtol=1e-10)[0].reshape(
-            self.sides.shape
-        )
+        scaled_x = linalg.cg(
+            self._together(self.scaled), sides, rtol=1e-10 * self.scale.min() ** 2
+        )[0]
+        x = self.scale * scaled_x.reshape(self.sides.shape)
         assert np.linalg.norm(self.matrix @ x - self.sides) < 1e-7 * np.linalg.norm(x)
         return x
 

@@ -8,7 +8,7 @@ import pytest
 
 import reference
 from commands import environment, execute
-from densegcrf.core.sparse import solve_sparse
+from densegcrf import solve_sparse
 from reference import error
 from sparse_reference import DIRECTIONS, KINDS, VARIANTS, dense, problem
 
@@ -98,7 +98,7 @@ def test_the_residual_bounds_the_error(potts):
 
 SAVE = """
 import os, sys, numpy as np
-from densegcrf.core.sparse import solve_sparse
+from densegcrf import solve_sparse
 count = lambda: len(os.listdir("/proc/self/task"))
 before, results = count(), []
 for inputs, potts in np.load(sys.argv[1], allow_pickle=True):
