@@ -37,9 +37,13 @@ prototxt: $(CORE)
 	  $(BIN)/densegcrf generate --task $$task --out prototxt/$$task && rmdir prototxt/$$task/caffe; \
 	done
 
+# BENCH names scripts in benchmarks/, and BENCH_ARGS alone go to the dense one.
 # Those two variables, where they are set, would slow the peers.
+BENCH ?= dense $(if $(BENCH_ARGS),,sparse nets)
 bench: $(CORE) .venv/.bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/dense.py $(BENCH_ARGS)
+	for name in $(BENCH); do \
+	  env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$$name.py $(BENCH_ARGS) || exit 1; \
+	done
 
 # This needs nvcc, cuBLAS and a GPU; it uses no Caffe, no CMake and no download.
 NVCC ?= nvcc
