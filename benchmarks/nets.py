@@ -76,17 +76,27 @@ def plain_net(case: Case) -> Any:
     return net.to_proto()
 
 
-def in_caffe(case: Case, plain: bool, folder: Path) -> tuple[Callable[[], Any], np.ndarray]:
+def in_caffe(case: Case, layers: str, folder: Path) -> tuple[Callable[[], Any], np.ndarray]:
     """What to time, and its result: the scores, or the gradient of the first image's loss."""
     from densegcrf.nets import loading, prototxts
     from densegcrf.runtime.devices import Device
 
-    proto, device = loading.unfilled(plain_net(case)), Device.choose(-1, plain)
+    proto, stock = loading.unfilled(plain_net(case)), layers == "plain"
+    device = Device.choose(-1, plain=layers == "lean")
     if case.phase is None:
-        net = loading.predicting_net(proto, ["scores"], device)
+        net = (
+            loading.plain_net(proto) if stock else loading.predicting_net(proto, ["scores"], device)
+        )
     else:
-        (folder / "solver").write_text(prototxts.solver(case.recipe, case.phase, "", "unused"))
-        solver = loading.solver(loading.read_solver(folder / "solver"), proto, device)
+        (folder / "net").write_text(str(proto))
+        text = prototxts.solver(
+            case.recipe, case.phase, str(folder / "net"), str(folder / "unused")
+        )
+        (folder / "solver").write_text(text)
+        if stock:
+            solver = loading.caffe.get_solver(str(folder / "solver"))
+        else:
+            solver = loading.solver(loading.read_solver(folder / "solver"), proto, device)
         net = solver.net
         label = net.blobs["label"]
         label.data.flat = np.arange(label.count) % len(TASKS[case.task].classes)
@@ -97,7 +107,7 @@ def in_caffe(case: Case, plain: bool, folder: Path) -> tuple[Callable[[], Any], 
     net.blobs["data"].data[...] = draw("data", net.blobs["data"].data.shape)
     net.forward()
     if case.phase is None:
-        if plain:
+        if stock:
             (folder / "layers.json").write_text(json.dumps(describe(proto, net)))
         return net.forward, net.blobs["scores"].data
     net.backward()
@@ -192,7 +202,7 @@ def work(name: str, contender: str, folder: Path) -> dict[str, float]:
     if contender.startswith("PyTorch"):
         function, result = in_torch(contender.endswith("last"), folder)
     else:
-        function, result = in_caffe(CASES[name], contender == "plain", folder)
+        function, result = in_caffe(CASES[name], contender, folder)
     np.save(folder / contender, result)
     del result
     times: list[float] = []
@@ -212,7 +222,7 @@ def report(name: str, folder: Path) -> None:
         variables["OMP_NUM_THREADS"] = variables["OPENBLAS_NUM_THREADS"] = str(case.threads)
     peers = () if case.phase else ("PyTorch", "PyTorch, channels last")
     results = {}
-    for contender in ("plain", "fast", *peers):
+    for contender in ("plain", "lean", "fast", *peers):
         python = measure.python_for(in_caffe=contender not in peers)
         command = [*python, __file__, "--worker", name, contender, str(folder)]
         output = subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from densegcrf.core.sparse import solve_sparse
     from densegcrf.cutouts.api import cutout
     from densegcrf.runtime.pycaffe import load_plugin
+    from densegcrf.workflows.predictor import Predictor
 
-__all__ = ["Solution", "cutout", "load_plugin", "solve", "solve_sparse"]
+__all__ = ["Predictor", "Solution", "cutout", "load_plugin", "solve", "solve_sparse"]
 
 # Imported on first use, so that the command line starts without NumPy.
 _HOMES = {
+    "Predictor": "workflows.predictor",
     "Solution": "core.dense",
     "cutout": "cutouts.api",
     "load_plugin": "runtime.pycaffe",

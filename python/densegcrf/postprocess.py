@@ -60,7 +60,7 @@ class DenseCRF:
         self, image: NDArray[np.uint8], scores: NDArray[np.float32]
     ) -> NDArray[np.float32]:
         """The probabilities, L x H x W, from log-probabilities of that shape and the RGB image."""
-        from pydensecrf.densecrf import DenseCRF2D  # type: ignore[import-not-found]
+        from pydensecrf.densecrf import DenseCRF2D
 
         count, height, width = scores.shape
         field = DenseCRF2D(width, height, count)

@@ -152,7 +152,7 @@ def test_the_coupling_is_a_column_of_the_inverse(data, tmp_path):
     segmenter = Segmenter(tmp_path)
     scores = segmenter(images.read_image(data.training[0].image)[:41, :57])
     label, response = coupling(segmenter, scores, x=31, y=9)
-    a = segmenter.net.blobs["embeddings_pw"].data.reshape(3, -1).astype(float)
+    a = segmenter.crf.blobs["embeddings_pw"].data.reshape(3, -1).astype(float)
     column = np.linalg.inv(a.T @ a + np.eye(a.shape[1])).reshape(4, 6, 8, 4, 6, 8)[..., 1, 4]
     centred = np.eye(4)[label] - 0.25
     expected = np.tensordot(centred, column @ centred, 1)

@@ -18,6 +18,7 @@ _COMMANDS = {
     "train": "train both phases on labelled images, or resume",
     "predict": "label images with a trained run",
     "evaluate": "score a trained run, or a folder of predictions",
+    "export": "copy what prediction needs from a run to a folder that can be moved",
     "tune": "choose a run's settings for dense-CRF post-processing",
     "grid": "the paper's Table 1: the pairwise stream's depth against the embeddings' length",
     "compare": "the paper's Table 3: unary, Potts and dense G-CRF, with post-processing",

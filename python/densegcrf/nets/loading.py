@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from google.protobuf import text_format
 
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel
 from densegcrf.nets.accelerate import accelerated
+from densegcrf.nets.lean import lean
 from densegcrf.nets.resnet import caffe
 from densegcrf.runtime.devices import Device
 
@@ -39,6 +40,32 @@ def pruned(net: Any, blobs: Sequence[str]) -> Any:
     return caffe_pb2.NetParameter(name=net.name, layer=kept[::-1])
 
 
+def crf_inputs(net: Any) -> list[str]:
+    """The blobs that pass from the streams to the CRF and to any layer after it."""
+    head, tail = _halves(net)
+    made = {name for layer in head for name in layer.top}
+    read = ["unary", *(name for layer in tail for name in layer.bottom)]
+    return [name for name in dict.fromkeys(read) if name in made]
+
+
+def split_at_crf(net: Any, inputs: Mapping[str, Sequence[int]]) -> tuple[Any, Any]:
+    """The streams, and a net for the rest. `inputs` has the shapes of the `crf_inputs`."""
+    head, tail = _halves(net)
+    rest, shapes = caffe_pb2.NetParameter(), [{"dim": shape} for shape in inputs.values()]
+    rest.layer.add(name="streams", type="Input", top=list(inputs), input_param={"shape": shapes})
+    rest.layer.extend(tail)
+    return caffe_pb2.NetParameter(name=net.name, layer=head), rest
+
+
+def _halves(net: Any) -> tuple[list[Any], list[Any]]:
+    layers = list(net.layer)
+    last = (
+        i for i, layer in enumerate(layers) if layer.type.endswith("GCRF") or "scores" in layer.top
+    )
+    first = next(last, len(layers))
+    return layers[:first], layers[first:]
+
+
 def unfilled(net: Any) -> Any:
     """A copy that starts with zero weights, which is much quicker to make than random ones."""
     copy = caffe_pb2.NetParameter(name=net.name)
@@ -59,7 +86,7 @@ def predicting_net(net: Any, blobs: Sequence[str], device: Device) -> Any:
     """A net without weights that computes these blobs. Its others may not be readable."""
     device.activate()
     net = unfilled(pruned(net, blobs))
-    return plain_net(net if device.plain else accelerated(net, keep=blobs))
+    return plain_net(lean(net, blobs, learning=False) if device.plain else accelerated(net, blobs))
 
 
 def solver(options: Any, net: Any, device: Device) -> Any:
@@ -68,7 +95,7 @@ def solver(options: Any, net: Any, device: Device) -> Any:
     whole = caffe_pb2.SolverParameter()
     whole.CopyFrom(options)
     whole.ClearField("net")
-    whole.net_param.CopyFrom(net if device.plain else accelerated(net))
+    whole.net_param.CopyFrom(lean(net) if device.plain else accelerated(net))
     with _as_file(whole) as path:
         return caffe.get_solver(path)
 

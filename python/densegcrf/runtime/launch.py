@@ -13,8 +13,7 @@ from typing import NoReturn, Sequence
 from densegcrf.errors import InputError, SetupError
 from densegcrf.runtime import cache, plugin, provision
 
-# `python -m` would let a file in the current folder shadow any module.
-_MAIN = "import sys; del sys.path[0]; from densegcrf.cli import main; sys.exit(main())"
+_SITE = Path(__file__).resolve().with_name("site")
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Runtime:
         variables.pop("PYTHONHOME", None)
         for name, folders in (
             ("PATH", [self.plugin_folder / "bin", self.prefix / "bin"]),
-            ("PYTHONPATH", [Path(__file__).resolve().with_name("site")]),
+            ("PYTHONPATH", [_SITE]),
         ):
             variables[name] = os.pathsep.join(filter(None, [*map(str, folders), os.getenv(name)]))
         if "OMP_WAIT_POLICY" not in variables:
@@ -73,15 +72,34 @@ def run(command: Sequence[str]) -> NoReturn:
     program = shutil.which(command[0], path=environment["PATH"])
     if program is None:
         raise InputError(f"there is no command {command[0]!r}. Try `caffe` or `python`.")
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os.execve(program, list(command), environment)
+    _become(program, command, environment)
+
+
+def in_caffe() -> bool:
+    """Whether this is Caffe's Python."""
+    prefix = os.environ.get("DENSEGCRF_PREFIX")
+    return bool(prefix and Path(prefix) == Path(sys.prefix).resolve())
+
+
+def python_call(code: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment that run this package's code in Caffe's Python."""
+    runtime = set_up()
+    environment = runtime.environment()
+    # The caller's own path has packages that were built for another Python.
+    environment["PYTHONPATH"] = str(_SITE)
+    # Nor may a file in the current folder shadow a module.
+    code = f"import sys; del sys.path[0]; {code}"
+    return [str(runtime.prefix / "bin" / "python"), "-c", code], environment
 
 
 def hand_over(argv: Sequence[str]) -> None:
     """Returns if this is Caffe's Python, and otherwise runs `densegcrf ARGV` there instead."""
-    prefix = os.environ.get("DENSEGCRF_PREFIX")
-    if prefix and Path(prefix) == Path(sys.prefix).resolve():
-        return
-    os.environ.pop("PYTHONPATH", None)  # Its packages were built for the caller's Python.
-    run([str(set_up().prefix / "bin" / "python"), "-c", _MAIN, *argv])
+    if not in_caffe():
+        command, environment = python_call("from densegcrf.cli import main; sys.exit(main())")
+        _become(command[0], [*command, *argv], environment)
+
+
+def _become(program: str, command: Sequence[str], environment: dict[str, str]) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.execve(program, list(command), environment)

@@ -28,6 +28,7 @@ class Run:
         self.settings_file = self.folder / "settings.json"
         self.deploy_net = self.folder / "deploy.prototxt"
         self.initial_weights = self.folder / "initial.caffemodel"
+        self.exported_weights = self.folder / "weights.caffemodel"
         self.snapshots = self.folder / "snapshots"
         self.caffe_output = self.folder / "caffe"
         self.scores_file = self.folder / "scores.json"
@@ -53,6 +54,15 @@ class Run:
     def weights(self, phase: int) -> Path:
         """Exists once the phase has finished."""
         return self.folder / f"phase{phase}.caffemodel"
+
+    def final_weights(self) -> Path:
+        """Those to predict with, in a run or in an export."""
+        for path in filter(Path.exists, (self.weights(2), self.exported_weights)):
+            return path
+        raise InputError(
+            f"{self.folder} has no {self.weights(2).name}, so its training hasn't finished. Run "
+            "its `densegcrf train` command again to resume."
+        )
 
     def start(self, phase: int) -> Path:
         """The weights that the unary stream begins this phase with."""

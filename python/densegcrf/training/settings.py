@@ -40,8 +40,12 @@ class Settings:
                 stored = _from_format_1(stored)
             elif version != FORMAT:
                 raise ValueError(f"its format is {version!r}, and this densegcrf reads {FORMAT}")
-            parts = {"task": Task, "recipe": Recipe, "conventions": Conventions}
-            return cls(**{**stored, **{key: kind(**stored[key]) for key, kind in parts.items()}})
+            names = (field.name for field in dataclasses.fields(Conventions))
+            conventions = stored.pop("conventions", None) or {
+                name: stored.pop(name) for name in names
+            }  # TEMP
+            task, recipe = Task(**stored.pop("task")), Recipe(**stored.pop("recipe"))
+            return cls(task, recipe, conventions=Conventions(**conventions), **stored)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(
                 f"can't read {path} ({type(error).__name__}: {error}). Restore the file, or "
@@ -49,7 +53,9 @@ class Settings:
             ) from None
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
+        values = dataclasses.asdict(self)
+        conventions = values.pop("conventions")
+        return json.dumps({"format": FORMAT, **values, **conventions}, indent=2) + "\n"
 
     @property
     def phases(self) -> tuple[int, ...]:
@@ -85,7 +91,7 @@ class Settings:
         )
 
     def _choices(self) -> dict[str, Any]:
-        values = json.loads(self.to_json())
+        values = json.loads(json.dumps(dataclasses.asdict(self)))
         del values["conventions"]
         return {**values.pop("task"), **values.pop("recipe"), **values}
 
@@ -93,16 +99,8 @@ class Settings:
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Its prototxts name the user's own list, and its recipe had fewer choices."""
     fixed = {"resolutions": (1.0,), "crf": "dense", "joint": False, "clip": 5.0}
-    return {
-        "task": stored["task"],
-        "recipe": {**fixed, **stored["recipe"]},
-        "source_digest": stored["source_digest"],
-        "conventions": {
-            **dataclasses.asdict(FORMAT_1),
-            "mean": stored["mean"],
-            "std": stored["std"],
-        },
-    }
+    del stored["source"]
+    return {**dataclasses.asdict(FORMAT_1), **stored, "recipe": {**fixed, **stored["recipe"]}}
 
 
 def _with_tuples(value: Any) -> Any:

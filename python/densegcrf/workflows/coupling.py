@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from densegcrf.errors import InputError
-from densegcrf.nets import loading
 from densegcrf.recipes import STRIDE
 from densegcrf.workflows.scores import Scores, enlarged
 from densegcrf.workflows.segmenter import Segmenter
@@ -32,19 +31,14 @@ def coupling(
     height, width = scores.size
     if not (0 <= x < width and 0 <= y < height):
         raise InputError(f"({x}, {y}) is outside this {width}x{height} image. Give x, then y.")
-    crf = segmenter.layers.layer[-1]
-    if not crf.type.endswith("GCRF"):
+    if len(segmenter.crf.inputs) < 2:
         raise InputError("this net has no CRF, so no pixels are coupled. Leave out --coupling.")
-    inputs = {name: segmenter.net.blobs[name].data for name in crf.bottom}
-    alone = loading.caffe_pb2.NetParameter()
-    shapes = [{"dim": values.shape} for values in inputs.values()]
-    alone.layer.add(name="inputs", type="Input", top=crf.bottom, input_param={"shape": shapes})
-    alone.layer.append(crf)
     row, column = round(y / STRIDE), round(x / STRIDE)
     label = int(scores.crf[:, row, column].argmax())
-    vote = inputs[crf.bottom[0]] = np.zeros_like(scores.unary[None])
+    vote = segmenter.crf.blobs["unary"].data
+    vote[...] = 0
     vote[0, :, row, column] = np.eye(len(scores.unary))[label] - 1 / len(scores.unary)
-    change = loading.plain_net(alone).forward(**inputs)[crf.top[0]][0]
+    change = segmenter.crf.forward()["scores"][0]
     response = change[label] - change.mean(0)
     response[row, column] = 0
     return label, response

@@ -15,6 +15,7 @@ from densegcrf.postprocess import DenseCRF
 from densegcrf.recipes import STRIDE, Recipe
 from densegcrf.runtime.devices import Device
 from densegcrf.training.run import Run
+from densegcrf.workflows import tiles
 from densegcrf.workflows.scores import Method, Scores
 
 if TYPE_CHECKING:
@@ -22,13 +23,17 @@ if TYPE_CHECKING:
 
 
 class Segmenter:
-    """Args:
+    """The streams see a large image in overlapping tiles, and the CRF always sees all of it.
+
+    Args:
+        folder: A run, or an export of one.
         unary: Run only the unary stream, whose scores then stand for the CRF's too.
         weights: A .caffemodel, or a net to share weights with, in place of the run's last.
 
     Attributes:
-        layers: The deploy net's prototxt, parsed.
-        net: The pycaffe net. Its blobs "unary" and "scores", and the CRF's bottoms, can be read.
+        streams: The pycaffe net that gives the CRF's bottoms.
+        crf: The pycaffe net from there on. Its blobs hold the last image's values.
+        tile_pixels: The most that the streams take at once.
         max_pixels: The largest image that fits the device's memory, and Caffe's blobs.
     """
 
@@ -42,20 +47,22 @@ class Segmenter:
         self.run = Run(folder)
         self.settings = self.run.settings()
         self.device = device or Device.choose()
-        weights = self.run.weights(2) if weights is None else weights
-        if isinstance(weights, Path) and not weights.exists():
-            raise InputError(
-                f"{self.run.folder} has no {weights.name}, so its training hasn't finished. "
-                "Run its `densegcrf train` command again to resume."
-            )
-        self._outputs = ["unary", "unary" if unary else "scores"]
-        self.layers = loading.pruned(loading.read_net(self.run.deploy_net), self._outputs)
-        self.max_pixels = Costs.of(self.layers).max_pixels(self.device)
-        self.net = loading.predicting_net(self.layers, self._outputs, self.device)
-        if isinstance(weights, Path):
-            caffemodel.fill(self.net, caffemodel.read(weights))
-        else:
-            self.net.share_with(weights)
+        weights = self.run.final_weights() if weights is None else weights
+        self._output = "unary" if unary else "scores"
+        whole = loading.pruned(loading.read_net(self.run.deploy_net), ["unary", self._output])
+        costs = Costs.of(whole)
+        self.max_pixels = costs.max_pixels(self.device)
+        self.tile_pixels = max(costs.tile_pixels(self.device), tiles.MIN_PIXELS)
+        streams, crf = loading.split_at_crf(whole, costs.crf_inputs)
+        self._reach = tiles.reach(streams)
+        self.streams = loading.predicting_net(streams, list(costs.crf_inputs), self.device)
+        self.crf = loading.plain_net(crf)
+        stored = caffemodel.read(weights) if isinstance(weights, Path) else None
+        for net in (self.streams, self.crf):
+            if stored:
+                caffemodel.fill(net, stored)
+            else:
+                net.share_with(weights)
 
     def __call__(self, image: NDArray[np.uint8]) -> Scores:
         """Scores an RGB image, H x W x 3, at its own resolution."""
@@ -65,20 +72,32 @@ class Segmenter:
             )
         size = input_size(self.settings.recipe, image.shape[:2], self.max_pixels)
         self.device.activate()
-        blobs = self.net.blobs
-        blobs["data"].reshape(1, 3, *size)
-        blobs["data"].data[0] = net_input(image, size, self.settings.conventions)
+        blobs = self.crf.blobs
+        for name in self.crf.inputs:
+            blobs[name].reshape(1, blobs[name].channels, *(side // STRIDE + 1 for side in size))
+        for rows, columns in tiles.plan(size, self.tile_pixels, self._reach):
+            self._run_streams(image, rows, columns)
+        unary = blobs["unary"].data[0].copy()
         try:
-            self.net.forward()
+            self.crf.forward()
         except (ValueError, RuntimeError) as error:  # The CRF layers' errors are of these types.
             raise InputError(f"{self.run.folder} can't score this image: {error}") from None
-        unary, crf = (blobs[name].data[0].copy() for name in self._outputs)
-        return Scores(unary, crf, (image.shape[0], image.shape[1]))
+        return Scores(unary, blobs[self._output].data[0].copy(), (image.shape[0], image.shape[1]))
 
     def method(self, unary: bool = False, dense_crf: bool = False) -> Method:
         """With the run's tuned settings for the dense CRF, if it has any."""
         path, scores = self.run.dense_crf_file, "unary" if unary else "crf"
         return Method(unary, DenseCRF.read(path, scores) if dense_crf else None)
+
+    def _run_streams(self, image: NDArray[np.uint8], rows: tiles.Span, columns: tiles.Span) -> None:
+        height, width = (span.pixels.stop - span.pixels.start for span in (rows, columns))
+        blobs, tile = self.streams.blobs, image[rows.pixels, columns.pixels]
+        blobs["data"].reshape(1, 3, height, width)
+        blobs["data"].data[0] = net_input(tile, (height, width), self.settings.conventions)
+        self.streams.forward()
+        for name in self.crf.inputs:
+            own = blobs[name].data[..., rows.own, columns.own]
+            self.crf.blobs[name].data[..., rows.whole, columns.whole] = own
 
 
 def input_size(recipe: Recipe, size: Sequence[int], max_pixels: int) -> tuple[int, int]:
@@ -90,6 +109,6 @@ def input_size(recipe: Recipe, size: Sequence[int], max_pixels: int) -> tuple[in
     if height * width > max_pixels:
         raise InputError(
             f"the image is {size[1]}x{size[0]}, and this net fits about {max_pixels / 1e6:.1f} "
-            "megapixels on this device. Scale it down, ideally to the size of the training images."
+            "megapixels on this device. Cut it into parts, or scale it down."
         )
     return height, width
