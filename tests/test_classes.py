@@ -46,6 +46,7 @@ def test_names_alone_and_ids_that_are_merged_or_ignored(tmp_path):
         ("road, 7\ncar\n", "line 2 has another form"),
         ("road, 7\ncar, #000000\n", "line 2 has another form"),
         ("road, 7\ncar, 7\n", "line 2: an earlier line"),
+        ("name,b,g,r\nroad,0,0,9\ncar,0,0,0\n", "red, green, blue"),
         ("road, 0, 0, 256\ncar, 0, 0, 0\n", "line 1: can't read"),
     ],
 )

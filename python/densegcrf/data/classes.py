@@ -32,8 +32,8 @@ def read_classes(path: Path) -> Task:
     unquoted = "".join(re.sub(r'"[^"]*"', "", line) for _, line in lines)
     separator = max(",;\t", key=unquoted.count)
     table = [(f"{path}, line {number}", _cells(line, separator)) for number, line in lines]
-    if table and len(table[0][1]) > 1 and table[0][1][0].lower().replace("_", " ") in _TITLES:
-        table = table[1:] if _code(table[0][1][1:]) is None else table
+    if table and _is_header(*table[0]):
+        del table[0]
     rows = [_row(where, cells) for where, cells in table]
     names = tuple(dict.fromkeys(row.name for row in rows if row.name.lower() != _IGNORED))
     if not 2 <= len(names) <= IGNORE:
@@ -56,6 +56,16 @@ def read_classes(path: Path) -> Task:
 def _cells(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line[:4096]], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in cells if cell.strip()] or [""]
+
+
+def _is_header(where: str, cells: list[str]) -> bool:
+    titles = [cell.lower().replace("_", " ") for cell in cells]
+    if len(cells) < 2 or not _TITLES.intersection(titles) or _code(cells[1:]) or _code(cells[:-1]):
+        return False
+    channels = "".join(t[0] for t in titles if t in ("r", "g", "b", "red", "green", "blue", "bgr"))
+    if channels not in ("", "rgb"):
+        raise InputError(f"{where}: put the colour's columns in the order red, green, blue.")
+    return True
 
 
 def _row(where: str, cells: list[str]) -> _Row:

@@ -37,7 +37,7 @@ def plan(size: Sequence[int], max_pixels: int, reach: int) -> list[tuple[Span, S
     side = math.isqrt(max_pixels)
     # A strip's tiles can be longer, since they have no margin across it.
     sides = (max(side, max_pixels // width), max(side, max_pixels // height))
-    return list(itertools.product(*(_spans(*axis, reach) for axis in zip(size, sides))))
+    return list(itertools.product(_spans(height, sides[0], reach), _spans(width, sides[1], reach)))
 
 
 def reach(net: Any) -> int:
