@@ -1,7 +1,8 @@
 # The Caffe plugin. conda-forge's CaffeConfig.cmake names files that the package
 # lacks, so the headers and libraries are found directly.
 add_library(stock_caffe INTERFACE)
-target_include_directories(stock_caffe SYSTEM INTERFACE "${CAFFE_PREFIX}/include")
+set(CAFFE_INCLUDE_DIRS "${CAFFE_PREFIX}/include" CACHE STRING "Of Caffe and its dependencies")
+target_include_directories(stock_caffe SYSTEM INTERFACE ${CAFFE_INCLUDE_DIRS})
 foreach(name caffe glog protobuf)
   find_library(${name}_LIBRARY ${name} PATHS "${CAFFE_PREFIX}/lib" NO_DEFAULT_PATH REQUIRED)
   target_link_libraries(stock_caffe INTERFACE "${${name}_LIBRARY}")

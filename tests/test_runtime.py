@@ -10,7 +10,7 @@ import pytest
 
 import densegcrf as package
 from commands import densegcrf, environment, execute, needs_caffe, refusal
-from densegcrf.runtime import cache, plugin
+from densegcrf.runtime import cache, caffes, plugin
 
 MAKE = """
 import sys, time
@@ -46,15 +46,18 @@ def test_a_second_set_up_waits_and_redoes_only_a_killed_one(tmp_path, killed, su
     assert [path.name for path in folder.glob("[!.]*")] == [survivor]
 
 
-def test_changed_sources_get_a_new_plugin(tmp_path, monkeypatch):
+def test_changed_sources_or_a_rebuilt_caffe_get_a_new_plugin(tmp_path, monkeypatch):
     for name in ("src", "include", "cmake"):
         shutil.copytree(plugin.source_folder() / name, tmp_path / name)
     shutil.copy(plugin.source_folder() / "CMakeLists.txt", tmp_path)
-    before = plugin.folder_for(Path("caffe"))
+    caffe = caffes.Caffe("", str(tmp_path / "libcaffe.so"), [], *[""] * 7)
+    before = plugin.folder_for(caffe)
     monkeypatch.setattr(plugin, "source_folder", lambda: tmp_path)
-    assert plugin.folder_for(Path("caffe")) == before
+    assert plugin.folder_for(caffe) == before
     (tmp_path / "include/densegcrf/problem.hpp").write_text("")
-    assert plugin.folder_for(Path("caffe")) != before
+    changed = plugin.folder_for(caffe)
+    Path(caffe.library).touch()
+    assert len({before, changed, plugin.folder_for(caffe)}) == 3
 
 
 @needs_caffe

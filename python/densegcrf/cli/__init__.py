@@ -9,12 +9,15 @@ import sys
 from typing import Sequence
 
 from densegcrf.errors import DenseGCRFError
+from densegcrf.runtime import team
 
 _COMMANDS = {
     "demo": "train on drawn scenes, and draw the result",
-    "setup": "install Caffe, and build the plugin against it",
+    "setup": "install Caffe or take yours, and build the plugin against it",
+    "doctor": "say what is in use and what is missing, and check the layers",
     "run": "run caffe, python or any command with Caffe and the plugin ready",
     "generate": "write a run's nets, solvers and first weights, without training",
+    "attach": "add the pairwise stream and the CRF to a net of your own",
     "dataset": "list one of the paper's data sets, from its publishers' downloads",
     "train": "train both phases on labelled images, or resume",
     "predict": "label images with a trained run",
@@ -42,10 +45,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv or ["--help"])
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    team.share_cores()
+    status = _run(arguments)
+    sys.stdout.flush()
+    team.TEAM.leave(status)
+    return status
+
+
+def _run(arguments: argparse.Namespace) -> int:
     try:
         arguments.handler(arguments)
     except (DenseGCRFError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        print(f"error: {error}. `densegcrf doctor` says what to install.", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("error: out of memory. Use smaller images, or free some.", file=sys.stderr)
         return 1
     except KeyboardInterrupt as interrupt:
         print(": ".join(["interrupted", *interrupt.args]), file=sys.stderr)

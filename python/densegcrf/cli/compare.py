@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
-from densegcrf.cli import study_options
+from densegcrf.cli import training_job
+
+if TYPE_CHECKING:
+    from densegcrf.workflows.train import Job
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    study_options.add(parser, without=("crf",))
+    training_job.add(parser, without=("crf",))
     parser.add_argument(
         "--tune",
         type=int,
@@ -19,5 +23,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    study = study_options.study_from(arguments)
-    print(study.format(study.compare(arguments.tune)))
+    def lead(job: Job) -> None:
+        from densegcrf.workflows.studies import Study
+
+        study = Study(*job)
+        print(study.format(study.compare(arguments.tune)))
+
+    training_job.run(arguments, lead)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
-from densegcrf.cli import study_options
+from densegcrf.cli import training_job
 from densegcrf.recipes import PAIRWISE_CUTS
+
+if TYPE_CHECKING:
+    from densegcrf.workflows.train import Job
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    study_options.add(parser, without=("crf", "neighbors", "pairwise_cut", "dimension"))
+    training_job.add(parser, without=("crf", "neighbors", "pairwise_cut", "dimension"))
     parser.add_argument(
         "--cuts", nargs="+", choices=PAIRWISE_CUTS, default=PAIRWISE_CUTS, help="(default: all)"
     )
@@ -24,6 +28,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    study, axes = study_options.study_from(arguments), (arguments.cuts, arguments.dimensions)
-    summary = study.grid(*axes)
-    print(study.format(summary), study.format_grid(summary, *axes), sep="\n\n")
+    def lead(job: Job) -> None:
+        from densegcrf.workflows.studies import Study
+
+        study, axes = Study(*job), (arguments.cuts, arguments.dimensions)
+        summary = study.grid(*axes)
+        print(study.format(summary), study.format_grid(summary, *axes), sep="\n\n")
+
+    training_job.run(arguments, lead)

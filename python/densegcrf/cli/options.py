@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from densegcrf.errors import InputError
+from densegcrf.runtime.team import TEAM
 from densegcrf.tasks import TASKS, Task
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def device_from(arguments: Namespace) -> Device:
     from densegcrf.runtime.devices import Device
 
     device = Device.choose(arguments.gpu, arguments.plain)
-    print(f"Device: {device.name}", file=sys.stderr)
+    print(f"Device: {device.name}" + f", on rank {TEAM.rank}" * (TEAM.size > 1), file=sys.stderr)
     return device
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from densegcrf.cli import options
 from densegcrf.runtime import launch
+from densegcrf.runtime.team import TEAM
 
 _COMPETITIONS = ("comp6_test", "comp6_val", "comp5_test", "comp5_val")
 
@@ -51,6 +52,7 @@ def run(arguments: Namespace) -> None:
     launch.hand_over(arguments.argv)
     from densegcrf.workflows.predict import Outputs, predict
 
+    TEAM.join()
     count = predict(
         arguments.run,
         arguments.images,
@@ -61,4 +63,5 @@ def run(arguments: Namespace) -> None:
         root=arguments.root,
         device=options.device_from(arguments),
     )
-    print(f"Labelled {count} image{'s' * (count != 1)} in {arguments.out}.")
+    if not TEAM.rank:
+        print(f"Labelled {count} image{'s' * (count != 1)} in {arguments.out}.")

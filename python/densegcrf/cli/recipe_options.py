@@ -80,14 +80,6 @@ def add(parser: ArgumentParser, without: Container[str] = ()) -> None:
     option("--seed", "decides the first weights and every sample", type=int)
 
 
-def add_control(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--control",
-        action="store_true",
-        help="also train the unary stream alone for phase 2's iterations, and compare with that",
-    )
-
-
 def task_and_recipe(arguments: Namespace) -> tuple[Task, Recipe]:
     """Balanced class weights are left out, since they need the data."""
     if arguments.phase1 and arguments.phase1.is_dir():

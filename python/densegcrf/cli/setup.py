@@ -3,17 +3,41 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from densegcrf.runtime import launch
+from densegcrf.errors import InputError
+from densegcrf.runtime import caffes, launch
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = (
-        "Other commands do this by themselves. Set DENSEGCRF_CACHE to install somewhere other "
-        "than your cache folder."
+        "Other commands do this by themselves, with the Caffe that was last chosen. Set "
+        "DENSEGCRF_CACHE to install somewhere other than your cache folder."
+    )
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--caffe",
+        type=Path,
+        metavar="PATH",
+        help="use your own: a Make or CMake build, or a prefix",
+    )
+    group.add_argument("--packaged", action="store_true", help="go back to conda-forge's Caffe")
+    parser.add_argument(
+        "--python", type=Path, metavar="PATH", help="your Caffe's Python, if it isn't found"
     )
 
 
 def run(arguments: Namespace) -> None:
-    runtime = launch.set_up()
-    print(f"Caffe:  {runtime.prefix}\nplugin: {runtime.plugin_folder}")
+    if arguments.caffe:
+        from densegcrf.runtime.discovery import discover
+
+        caffe = discover(arguments.caffe, arguments.python)
+    elif arguments.python:
+        raise InputError("--python is for your own Caffe. Name that with --caffe.")
+    else:
+        caffe = caffes.packaged() if arguments.packaged else caffes.chosen()
+    runtime = launch.set_up(caffe)
+    caffes.choose(caffe)
+    print(f"Caffe:  {caffe.origin or caffe.prefix}\nplugin: {runtime.plugin_folder}")
+    if caffe.origin:
+        print(f"Python: {caffe.python}\n`densegcrf doctor` checks the layers in it.")

@@ -18,21 +18,23 @@ from typing import TYPE_CHECKING
 from densegcrf.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from densegcrf.data.samples import Sample, Samples
+    from densegcrf.data.samples import Sample, Samples, Share
 
 
 class Loader:
     """Iterates over `samples` from index `start`. The workers end when it or its process does."""
 
-    def __init__(self, samples: Samples, start: int = 0, workers: int = 2) -> None:
+    def __init__(self, samples: Samples | Share, start: int = 0, workers: int = 2) -> None:
         self._workers: list[subprocess.Popen[bytes]] = []
         self.close = weakref.finalize(self, _stop, self._workers)
         environment = dict(os.environ, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         environment.pop("LD_PRELOAD", None)  # The caffe binary's, which would load all of Caffe.
+        # Inside the caffe binary, sys.executable is only a guess.
+        python = os.environ.get("DENSEGCRF_PYTHON", sys.executable)
         for _ in range(workers):
             worker = subprocess.Popen(
-                [sys.executable, "-c", _MAIN],
+                [python, "-c", _MAIN],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,

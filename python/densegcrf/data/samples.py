@@ -79,6 +79,19 @@ class Samples:
         return np.ascontiguousarray(data), padded[::STRIDE, ::STRIDE].copy()
 
 
+@dataclass(frozen=True)
+class Share:
+    """The samples at these `places` in each batch, which are one rank's."""
+
+    samples: Samples
+    batch: int
+    places: range
+
+    def __getitem__(self, index: int) -> Sample:
+        iteration, place = divmod(index, len(self.places))
+        return self.samples[iteration * self.batch + self.places[place]]
+
+
 @functools.lru_cache(maxsize=2)
 def _order(seed: int, phase: int, epoch: int, count: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, phase, 0, epoch]).permutation(count)

@@ -83,7 +83,11 @@ def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str) -> s
 
 def _one_layer_per_line(model: Model, net: Any) -> str:
     title = caffe.proto.caffe_pb2.NetParameter(name=caffemodel.net_name(model.conventions))
-    return str(text_format.MessageToString(title)) + "".join(
+    return str(text_format.MessageToString(title)) + layer_lines(net.to_proto())
+
+
+def layer_lines(net: Any) -> str:
+    return "".join(
         f"layer {{ {text_format.MessageToString(layer, as_one_line=True)} }}\n"
-        for layer in net.to_proto().layer
+        for layer in net.layer
     )

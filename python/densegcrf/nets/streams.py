@@ -50,15 +50,18 @@ class Model:
             potts = recipe.crf == "potts"
             layer, channels = layers.SparseGCRF, recipe.neighbors // 2 * (1 if potts else count**2)
             options += f" neighbors: {recipe.neighbors} potts: {str(potts).lower()}"
-        stream = Stream(net, PAIRWISE_SUFFIX)
-        features = self._features(stream, net.data, recipe.pairwise_cut)
-        stride = 2 if recipe.pairwise_cut == "res2a" else 1  # res2 is at stride 4.
-        # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be
-        # far too high. A Potts weight has a small gradient, and needs that rate.
-        rate = 10 if recipe.crf == "potts" else 1
-        pairwise = stream.head("embeddings", features, Geometry(channels, 1, stride), rate)
+        pairwise = self.pairwise_stream(net, channels)
         net["scores"] = layer(unary, pairwise, name="crf", python_param={"param_str": options})
         return net["scores"]
+
+    def pairwise_stream(self, net: Any, channels: int) -> Top:
+        stream, cut = Stream(net, PAIRWISE_SUFFIX), self.recipe.pairwise_cut
+        features = self._features(stream, net.data, cut)
+        stride = 2 if cut == "res2a" else 1  # res2 is at stride 4.
+        # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be
+        # far too high. A Potts weight has a small gradient, and needs that rate.
+        rate = 10 if self.recipe.crf == "potts" else 1
+        return stream.head("embeddings", features, Geometry(channels, 1, stride), rate)
 
     def _features(self, stream: Stream, data: Top, last_block: str | None = None) -> Top:
         backbone = BACKBONES[self.recipe.backbone]

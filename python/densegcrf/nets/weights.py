@@ -47,11 +47,13 @@ def fill_backbones(net: Any, backbone: Backbone, weights: Weights | None) -> Non
     weights = _without_biases(weights, backbone)
     names = [name for unit in resnet.units(backbone) for name in unit.names]
     pairwise = [name for name in names if name + PAIRWISE_SUFFIX in params]
-    caffemodel.fill(net, weights, names)
+    unary = [name for name in names if name in params]
+    caffemodel.fill(net, weights, unary)
     caffemodel.fill(net, weights, pairwise, PAIRWISE_SUFFIX)
     print(
-        f"Loaded all {len(names)} layers of the backbone and all {len(pairwise)} of resnet-pw's "
-        f"from {weights.source}; {len(weights.layers) - len(names)} others there weren't used.",
+        f"Loaded all {len(unary)} unary and {len(pairwise)} pairwise backbone layers "
+        f"from {weights.source}. "
+        f"{len(weights.layers) - len(unary or pairwise)} others there weren't used.",
         file=sys.stderr,
     )
 

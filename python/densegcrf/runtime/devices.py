@@ -10,6 +10,7 @@ from pathlib import Path
 
 from densegcrf.errors import InputError
 from densegcrf.runtime.pycaffe import open_plugin, quiet_caffe
+from densegcrf.runtime.team import TEAM
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -29,13 +30,17 @@ class Device:
 
     @classmethod
     def choose(cls, gpu: int | None = None, plain: bool = False) -> Device:
-        """The GPU with this index, or the CPU for -1. By default, the first GPU if there is one."""
-        index, name = gpu or 0, ctypes.create_string_buffer(256)
+        """The GPU with this index, or the CPU for -1. By default, the GPU of this
+        rank's number on its machine, if there are any."""
+        index = TEAM.local_rank if gpu is None else gpu
+        name = ctypes.create_string_buffer(256)
         describe = open_plugin().densegcrf_describe_gpu
         describe.restype = ctypes.c_double
         memory = describe(index, name, len(name)) if index >= 0 else -1
         if memory >= 0:
             return cls(index, f"GPU {index}, {name.value.decode()}", memory, plain=True)
+        if gpu is None and index > 0 and describe(0, name, len(name)) >= 0:
+            raise InputError(f"this machine has no GPU {index}. Start one rank for each GPU.")
         if gpu is not None and gpu >= 0:
             raise InputError(
                 f"this Caffe has no GPU {gpu}. Leave out --gpu, or use a CUDA build of Caffe."

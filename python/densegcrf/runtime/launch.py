@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, Sequence
 
-from densegcrf.errors import InputError, SetupError
-from densegcrf.runtime import cache, plugin, provision
+from densegcrf.errors import InputError
+from densegcrf.runtime import cache, caffes, commands, plugin, provision
+from densegcrf.runtime.caffes import Caffe
 
 _SITE = Path(__file__).resolve().with_name("site")
 
@@ -20,7 +21,7 @@ _SITE = Path(__file__).resolve().with_name("site")
 class Runtime:
     """A Caffe, and the plugin that was built against it."""
 
-    prefix: Path
+    caffe: Caffe
     plugin_folder: Path
 
     def environment(self) -> dict[str, str]:
@@ -28,16 +29,26 @@ class Runtime:
         variables = dict(os.environ)
         variables.pop("PYTHONHOME", None)
         for name, folders in (
-            ("PATH", [self.plugin_folder / "bin", self.prefix / "bin"]),
+            (
+                "PATH",
+                [
+                    commands.folder_for(self.caffe, self.plugin_folder),
+                    Path(self.caffe.python).parent,
+                ],
+            ),
             ("PYTHONPATH", [_SITE]),
         ):
             variables[name] = os.pathsep.join(filter(None, [*map(str, folders), os.getenv(name)]))
         if "OMP_WAIT_POLICY" not in variables:
             # By default the plugin's idle threads spin for milliseconds, on cores that BLAS needs.
             variables.setdefault("GOMP_SPINCOUNT", "10000")
-        variables["PYTHONNOUSERSITE"] = "1"
+        if not self.caffe.origin:
+            variables["PYTHONNOUSERSITE"] = "1"
+        variables["DENSEGCRF_PYTHON"] = self.caffe.python
+        variables["DENSEGCRF_PYCAFFE"] = self.caffe.pycaffe
+        variables["DENSEGCRF_SITES"] = os.pathsep.join(self.caffe.sites)
         variables["DENSEGCRF_COMMAND"] = shell_command()
-        variables["DENSEGCRF_PREFIX"] = str(self.prefix)
+        variables["DENSEGCRF_PREFIX"] = self.caffe.prefix
         variables["DENSEGCRF_PLUGIN"] = str(self.plugin_folder / plugin.LIBRARY)
         return variables
 
@@ -52,17 +63,15 @@ def shell_command() -> str:
     return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "densegcrf"])
 
 
-def set_up() -> Runtime:
-    """Installs Caffe and builds the plugin, unless that has been done."""
-    reason = provision.why_unavailable()
-    if reason:
-        raise SetupError(f"{reason}. Use such a machine, or densegcrf.solve, which needs no Caffe.")
-    prefix = provision.prefix()
-    runtime = Runtime(prefix, plugin.folder_for(prefix))
-    if not cache.is_finished(runtime.plugin_folder):
-        plugin.require_tools()  # Before the download, not after it.
-    cache.make_once(prefix, provision.install)
-    cache.make_once(runtime.plugin_folder, lambda folder: plugin.build(prefix, folder))
+def set_up(caffe: Caffe | None = None) -> Runtime:
+    """Installs the packaged Caffe if it is the one, and builds the plugin, unless that is done."""
+    caffe = caffe or caffes.chosen()
+    if not cache.is_finished(plugin.folder_for(caffe)):
+        plugin.require_tools(caffe.cuda)  # Before the download, not after it.
+    if not caffe.origin:
+        cache.make_once(Path(caffe.prefix), provision.install)
+    runtime = Runtime(caffe, plugin.folder_for(caffe))
+    cache.make_once(runtime.plugin_folder, lambda folder: plugin.build(runtime.caffe, folder))
     return runtime
 
 
@@ -87,15 +96,13 @@ def python_call(code: str) -> tuple[list[str], dict[str, str]]:
     environment = runtime.environment()
     # The caller's own path has packages that were built for another Python.
     environment["PYTHONPATH"] = str(_SITE)
-    # Nor may a file in the current folder shadow a module.
-    code = f"import sys; del sys.path[0]; {code}"
-    return [str(runtime.prefix / "bin" / "python"), "-c", code], environment
+    return [runtime.caffe.python, "-c", commands.PRELUDE + code], environment
 
 
 def hand_over(argv: Sequence[str]) -> None:
     """Returns if this is Caffe's Python, and otherwise runs `densegcrf ARGV` there instead."""
     if not in_caffe():
-        command, environment = python_call("from densegcrf.cli import main; sys.exit(main())")
+        command, environment = python_call(commands.MAIN)
         _become(command[0], [*command, *argv], environment)
 
 

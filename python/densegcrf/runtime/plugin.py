@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from densegcrf.errors import SetupError
 from densegcrf.runtime import cache
+from densegcrf.runtime.caffes import Caffe, stamp_of
 from densegcrf.runtime.steps import run_step
 
 LIBRARY = "libdensegcrf_caffe.so"
@@ -22,16 +22,23 @@ def source_folder() -> Path:
     return here / "sources" if (here / "sources").is_dir() else here.parents[2]
 
 
-def folder_for(prefix: Path) -> Path:
+def folder_for(caffe: Caffe) -> Path:
     """Where the plugin built from today's sources for this Caffe is, or will be."""
     root = source_folder()
     files = [Path(__file__), root / "CMakeLists.txt"]
     for name in ("cmake", "include", "src"):
         files += sorted(path for path in (root / name).rglob("*") if path.is_file())
-    return cache.entry("plugin", [os.fsencode(prefix), *(path.read_bytes() for path in files)])
+    library = Path(caffe.library).resolve()
+    against = f"{library} {library.exists() and stamp_of(library)}"
+    return cache.entry("plugin", [os.fsencode(against), *(path.read_bytes() for path in files)])
 
 
-def require_tools() -> None:
+def require_tools(cuda: bool = False) -> None:
+    if cuda and not shutil.which(os.environ.get("CUDACXX", "nvcc")):
+        raise SetupError(
+            "this Caffe uses CUDA, so the plugin needs nvcc. Put the one that built Caffe on the "
+            "PATH, or name it in CUDACXX."
+        )
     compiler = os.environ.get("CXX", "").strip()
     candidates = [compiler, compiler.split()[0]] if compiler else ["c++", "g++", "clang++"]
     if not any(map(shutil.which, candidates)):
@@ -44,16 +51,26 @@ def require_tools() -> None:
         raise SetupError("the plugin is built with make, which was not found. Install make.")
 
 
-def build(prefix: Path, folder: Path) -> None:
-    """Puts the plugin in an empty folder, beside a `caffe` command that loads it."""
+def build(caffe: Caffe, folder: Path) -> None:
+    """Puts the plugin in an empty folder."""
     import cmake
 
     print("Building the plugin (about a minute)", file=sys.stderr)
     program = Path(cmake.CMAKE_BIN_DIR) / "cmake"
+    settings = {
+        "CAFFE_PREFIX": Path(caffe.library).parents[1],
+        "CAFFE_INCLUDE_DIRS": ";".join(caffe.includes),
+        "caffe_LIBRARY": caffe.library,
+        "glog_LIBRARY": caffe.glog,
+        "protobuf_LIBRARY": caffe.protobuf,
+        "PROTOC": caffe.protoc,
+        "DENSEGCRF_CUDA": "ON" if caffe.cuda else "OFF",
+    }
+    options = [f"-D{name}={value}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory(prefix="densegcrf-") as scratch:
         run_step(
             "configure the plugin's build",
-            [program, "-S", source_folder(), "-B", scratch, f"-DCAFFE_PREFIX={prefix}"],
+            [program, "-S", source_folder(), "-B", scratch, *options],
         )
         jobs = str(len(os.sched_getaffinity(0)))
         run_step("build the plugin", [program, "--build", scratch, "--parallel", jobs])
@@ -61,26 +78,10 @@ def build(prefix: Path, folder: Path) -> None:
     run_step(
         "load the plugin that was just built",
         [
-            prefix / "bin" / "python",
+            caffe.python,
             "-I",
             "-c",
             "import ctypes, sys; ctypes.CDLL(sys.argv[1])",
             folder / LIBRARY,
         ],
     )
-    _write_caffe_command(prefix, folder)
-
-
-def _write_caffe_command(prefix: Path, folder: Path) -> None:
-    # LD_PRELOAD splits at spaces, so it gets the bare name, and the search path gets the folder.
-    command = folder / "bin" / "caffe"
-    command.parent.mkdir()
-    here, caffe = shlex.quote(str(folder)), shlex.quote(str(prefix / "bin" / "caffe"))
-    script = (
-        "#!/bin/sh\n"
-        f'export LD_LIBRARY_PATH={here}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n'
-        f'export LD_PRELOAD="{LIBRARY}${{LD_PRELOAD:+:$LD_PRELOAD}}"\n'
-        f'exec {caffe} "$@"\n'
-    )
-    command.write_bytes(os.fsencode(script))
-    command.chmod(0o755)

@@ -36,6 +36,8 @@ _LIBRARIES = (
     "huggingface_hub",
     "jinja2",
     "matplotlib-base",
+    "mpi4py",
+    "mpich",
     "pillow",
     "pip",
     "platformdirs",

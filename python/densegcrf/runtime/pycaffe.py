@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import importlib.util
 import os
+import sys
+from pathlib import Path
 from typing import Any
 
 from densegcrf.errors import SetupError
@@ -11,12 +14,25 @@ from densegcrf.errors import SetupError
 
 def open_plugin() -> ctypes.CDLL:
     """Opening the library registers its layers. Opening it again does nothing."""
-    path = os.environ.get("DENSEGCRF_PLUGIN")
-    if not path:
+    if not os.environ.get("DENSEGCRF_PLUGIN"):
+        os.environ["DENSEGCRF_PLUGIN"] = str(_plugin_for_this_python())
+    return ctypes.CDLL(os.environ["DENSEGCRF_PLUGIN"])
+
+
+def _plugin_for_this_python() -> Path:
+    """Built, if need be, for the Caffe that this script would import."""
+    from densegcrf.runtime import discovery, launch, plugin
+
+    spec = importlib.util.find_spec("caffe")
+    if spec is None or spec.origin is None:
         raise SetupError(
-            "this Python has no Caffe plugin. Start the script with `densegcrf run python`."
+            "this Python has no pycaffe. Start the script with `densegcrf run python`, or put your "
+            "Caffe's python folder on PYTHONPATH."
         )
-    return ctypes.CDLL(path)
+    packages = Path(spec.origin).parents[1]
+    origin = packages.parent if packages.name == "python" else packages.parents[2]
+    runtime = launch.set_up(discovery.discover(origin, Path(sys.executable)))
+    return runtime.plugin_folder / plugin.LIBRARY
 
 
 def load_plugin() -> None:

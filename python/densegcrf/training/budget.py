@@ -9,12 +9,15 @@ from densegcrf.errors import InputError
 from densegcrf.nets.costs import Costs, product_rate
 from densegcrf.recipes import BACKBONES, Recipe
 from densegcrf.runtime.devices import Device
+from densegcrf.runtime.team import TEAM
+from densegcrf.training.stepper import check_batch
 
 _DAY = 86400
 
 
 def check(recipe: Recipe, phases: Mapping[int, tuple[Any, int]], device: Device) -> None:
     """`phases` has each unfinished phase's net, and the iterations that are left of it."""
+    check_batch(recipe.batch)
     costs = [(Costs.of(net), iterations) for net, iterations in phases.values()]
     needed = max((cost.training_bytes(device) for cost, _ in costs), default=0)
     if needed > device.memory:
@@ -24,7 +27,7 @@ def check(recipe: Recipe, phases: Mapping[int, tuple[Any, int]], device: Device)
         )
     if device.gpu is None:
         products = recipe.batch * sum(cost.products * iterations for cost, iterations in costs)
-        days = products / product_rate() / _DAY * (2 if device.plain else 1)
+        days = products / product_rate() / TEAM.size / _DAY * (2 if device.plain else 1)
         if days >= 1:
             print(
                 f"This run will take about {days:.0f} day{'s' * (days >= 1.5)} on this CPU. "

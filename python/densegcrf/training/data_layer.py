@@ -9,7 +9,7 @@ import caffe
 import numpy as np
 
 from densegcrf.data.loader import Loader
-from densegcrf.data.samples import Samples
+from densegcrf.data.samples import Samples, Share
 from densegcrf.recipes import STRIDE
 
 
@@ -28,21 +28,22 @@ class SegmentationData(caffe.Layer):
             top[2].data[0, 0] = np.diag(weights)
         self._samples = Samples(**options)
         self._loader: Loader | None = None
-        self._start = 0
+        self.seek()
         crop = self._samples.crop
         grid = len(range(0, crop, STRIDE))
         top[0].reshape(1, 3, crop, crop)
         top[1].reshape(1, 1, grid, grid)
 
-    def seek(self, index: int) -> None:
-        """Stops the workers. The next forward pass gives the sample with this index."""
+    def seek(self, iteration: int = 0, batch: int = 1, share: range = range(1)) -> None:
+        """Stops the workers. From now on it gives this `share` of each batch, from `iteration`."""
         if self._loader:
             self._loader.close()
-        self._loader, self._start = None, index
+        self._loader, self._start = None, iteration * len(share)
+        self._share = Share(self._samples, batch, share)
 
     def forward(self, bottom: Any, top: Any) -> None:
         if self._loader is None:
-            self._loader = Loader(self._samples, self._start)
+            self._loader = Loader(self._share, self._start)
         top[0].data[0], top[1].data[0, 0] = next(self._loader)
 
     def reshape(self, bottom: Any, top: Any) -> None:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import os
 import signal
 import sys
-import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from tqdm import tqdm
 
 from densegcrf.errors import TrainingError
-from densegcrf.nets import caffemodel, loading
 from densegcrf.runtime.devices import Device
+from densegcrf.runtime.team import TEAM
 from densegcrf.training import logs, snapshots
 from densegcrf.training.run import PHASES, Run
+from densegcrf.training.stepper import Stepper
 
 _SNAPSHOT_SECONDS = 600
 
@@ -39,11 +38,23 @@ class Watch(NamedTuple):
 def train(
     run: Run, device: Device, watch: Watch | None = None, phases: Sequence[int] = PHASES
 ) -> None:
-    """Trains whatever is left of a generated run, from its latest snapshot."""
-    with run.locked(), _working_in(run.folder):
+    """Trains whatever is left of a generated run, from its latest snapshot. Rank 0 calls this."""
+    with run.locked():
         for phase in run.settings().phases:
             if phase in phases and not run.weights(phase).exists():
-                _Phase(run, phase, device, watch or Watch()).train()
+                TEAM.announce((run.folder, phase))
+                with _stepping(run, phase, device) as stepper:
+                    _lead(run, phase, stepper, watch or Watch())
+
+
+def follow(device: Device) -> None:
+    """The other ranks help with each phase that rank 0 announces, until it announces None."""
+    with _deferred_signals() as signals:
+        for folder, phase in iter(TEAM.announce, None):
+            with _stepping(Run(folder), phase, device) as stepper:
+                stopping = False
+                while stepper.solver.iter < stepper.options.max_iter and not stopping:
+                    stopping = stepper.step(signals)[1]
 
 
 def validation_count(iterations: int) -> int:
@@ -51,143 +62,67 @@ def validation_count(iterations: int) -> int:
     return min(max(iterations // 300, 1), 20)
 
 
-class _Phase:
-    def __init__(self, run: Run, phase: int, device: Device, watch: Watch) -> None:
-        self._run, self._phase, self._watch = run, phase, watch
-        # Read here as well as by Caffe, since pycaffe shows few of a solver's options.
-        self._options = loading.read_solver(run.solver(phase))
-        self._interval = self._options.snapshot
-        self._scratch = tempfile.TemporaryDirectory(prefix="densegcrf-")
-        self._options.snapshot, self._options.snapshot_prefix = 0, f"{self._scratch.name}/link"
-        self._options.snapshot_format = self._options.BINARYPROTO
-        net = loading.read_net(run.folder / self._options.net)
-        self._solver = loading.solver(self._options, net, device)
-        params = self._solver.net.params
-        self._learning = {
-            layer.name: params[layer.name]
-            for layer in net.layer
-            if layer.name in params and (not layer.param or any(p.lr_mult for p in layer.param))
-        }
-
-    def train(self) -> None:
-        run, phase, solver = self._run, self._phase, self._solver
-        state = snapshots.latest(run, phase)
-        if state:
-            caffemodel.fill(solver.net, caffemodel.read(state.with_suffix(".caffemodel")))
-            solver.restore(str(state))
-            print(f"Resuming phase {phase} at iteration {solver.iter}", file=sys.stderr)
-        else:
-            self._load_start()
-        data = solver.net.layers[0]
-        data.seek(solver.iter * self._options.iter_size)
+@contextmanager
+def _stepping(run: Run, phase: int, device: Device) -> Iterator[Stepper]:
+    with _working_in(run.folder), closing(Stepper(run, phase, device)) as stepper:
         try:
-            self._iterate()
+            yield stepper
         except (ValueError, RuntimeError) as error:  # The CRF layers' errors are of these types.
-            raise TrainingError(f"phase {phase}, iteration {solver.iter}: {error}") from error
+            raise TrainingError(
+                f"phase {phase}, iteration {stepper.solver.iter}: {error}"
+            ) from error
         except OSError as error:
             kept = snapshots.latest_iteration(run, phase)
             raise TrainingError(
                 f"can't write to {run.folder}: {error.strerror}. Once that is mended, the same "
                 f"command resumes phase {phase} at iteration {kept}."
             ) from error
-        finally:
-            data.seek(0)
-            self._scratch.cleanup()
-
-    def _load_start(self) -> None:
-        """A layer that the user added to the net starts from its filler, unless that would harm."""
-        net = self._solver.net
-        loaded: set[str] = set()
-        for path in dict.fromkeys([self._run.initial_weights, self._run.start(self._phase)]):
-            weights = caffemodel.read(path)
-            caffemodel.fill(net, weights, weights.layers.keys() & net.params)
-            loaded.update(weights.layers)
-        for name in net.params.keys() - loaded:
-            if name not in self._learning:
-                raise TrainingError(
-                    f"{name} is frozen, and {self._run.initial_weights} has no weights for it. "
-                    "Give the layer its old name."
-                )
-            print(f"{name} has no weights, so it starts from its filler.", file=sys.stderr)
-
-    def _iterate(self) -> None:
-        run, phase, solver, total = self._run, self._phase, self._solver, self._options.max_iter
-        losses = _record_losses(solver.net)
-        logs.rewind(run.log(phase), "iteration,loss,seconds", solver.iter)
-        logs.rewind(run.validation_log(phase), "iteration,score", solver.iter)
-        count = validation_count(total)
-        checkpoints = {total * part // count for part in range(1, count + 1)}
-        progress = tqdm(
-            desc=f"phase {phase}",
-            initial=solver.iter,
-            total=total,
-            mininterval=0.5 if sys.stderr.isatty() else 30,
-            smoothing=0.05,
-        )
-        shown: dict[str, str] = {}
-        average, saved = None, time.monotonic()
-        with progress, _deferred_signals() as signals:
-            while solver.iter < total:
-                loss = self._step(losses)
-                average = loss if average is None else 0.95 * average + 0.05 * loss
-                if solver.iter in checkpoints and not signals:
-                    shown.update(self._check())
-                progress.set_postfix(shown, loss=f"{average:.3f}", refresh=False)
-                progress.update()
-                due = self._interval and solver.iter % self._interval == 0
-                if solver.iter >= total:
-                    snapshots.finish(run, phase, solver)
-                elif due or signals or time.monotonic() > saved + _SNAPSHOT_SECONDS:
-                    snapshots.save(run, phase, solver, self._options.snapshot_prefix)
-                    saved = time.monotonic()
-                    if signals:
-                        break
-            else:
-                if not run.weights(phase).exists():  # The solver's max_iter was lowered.
-                    snapshots.finish(run, phase, solver)
-        if signals:
-            raise KeyboardInterrupt(
-                f"saved phase {phase} at iteration {solver.iter}; the same command resumes"
-            )
-
-    def _check(self) -> dict[str, str]:
-        """Returns what to show beside the progress bar."""
-        shown = {}
-        if self._watch.score:
-            score = self._watch.score(self._phase, self._solver.net)
-            logs.append(self._run.validation_log(self._phase), f"{self._solver.iter},{score:.6g}")
-            shown["validation"] = f"{score:.3f}"
-        self._watch.logged()
-        return shown
-
-    def _step(self, losses: list[float]) -> float:
-        started = time.perf_counter()
-        losses.clear()
-        self._solver.step(1)
-        loss = sum(losses) / len(losses)
-        if not math.isfinite(loss):
-            raise TrainingError(f"the loss is {loss}. Lower the learning rate.")
-        # A gradient that isn't finite has spoilt its weights by now, even if no loss shows it.
-        for name, blobs in self._learning.items():
-            if not all(
-                math.isfinite(values.dot(values)) for values in (b.data.ravel() for b in blobs)
-            ):
-                raise TrainingError(
-                    f"the gradient of {name} isn't finite. Lower the learning rate."
-                )
-        seconds = time.perf_counter() - started
-        logs.append(self._run.log(self._phase), f"{self._solver.iter},{loss:.6g},{seconds:.3f}")
-        return loss
 
 
-def _record_losses(net: Any) -> list[float]:
-    """A list that gains each forward pass's loss. The blob holds only a batch's last one."""
-    losses: list[float] = []
-    blob, last_layer = net.blobs["loss"], len(net.layers) - 1
-    net.after_forward(
-        lambda layer: losses.append(float(blob.data)) if layer == last_layer else None
+def _lead(run: Run, phase: int, stepper: Stepper, watch: Watch) -> None:
+    solver, total, interval = stepper.solver, stepper.options.max_iter, stepper.options.snapshot
+    if solver.iter:
+        print(f"Resuming phase {phase} at iteration {solver.iter}", file=sys.stderr)
+    logs.rewind(run.log(phase), "iteration,loss,seconds", solver.iter)
+    logs.rewind(run.validation_log(phase), "iteration,score", solver.iter)
+    count = validation_count(total)
+    checkpoints = {total * part // count for part in range(1, count + 1)}
+    progress = tqdm(
+        desc=f"phase {phase}",
+        initial=solver.iter,
+        total=total,
+        mininterval=0.5 if sys.stderr.isatty() else 30,
+        smoothing=0.05,
     )
-    return losses
+    shown: dict[str, str] = {}
+    average, saved, stopping = None, time.monotonic(), False
+    with progress, _deferred_signals() as signals:
+        while solver.iter < total and not stopping:
+            started = time.perf_counter()
+            loss, stopping = stepper.step(signals)
+            seconds = time.perf_counter() - started
+            logs.append(run.log(phase), f"{solver.iter},{loss:.6g},{seconds:.3f}")
+            if solver.iter in checkpoints and not stopping:
+                if watch.score:
+                    score = watch.score(phase, solver.net)
+                    logs.append(run.validation_log(phase), f"{solver.iter},{score:.6g}")
+                    shown["validation"] = f"{score:.3f}"
+                watch.logged()
+            average = loss if average is None else 0.95 * average + 0.05 * loss
+            progress.set_postfix(shown, loss=f"{average:.3f}", refresh=False)
+            progress.update()
+            due = (
+                interval and solver.iter % interval == 0
+            ) or time.monotonic() > saved + _SNAPSHOT_SECONDS
+            if (due or stopping) and solver.iter < total:
+                snapshots.save(run, phase, solver, stepper.prefix)
+                saved = time.monotonic()
+        if solver.iter >= total:
+            snapshots.finish(run, phase, solver)
+    if stopping or signals:
+        raise KeyboardInterrupt(
+            f"saved phase {phase} at iteration {solver.iter}; the same command resumes"
+        )
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from densegcrf.data import images, labels
 from densegcrf.data.sources import find_images
 from densegcrf.errors import InputError
 from densegcrf.runtime.devices import Device
+from densegcrf.runtime.team import TEAM
 from densegcrf.training.run import Run
 from densegcrf.workflows import coupling
 from densegcrf.workflows.evaluate import MAPS
@@ -63,21 +64,23 @@ def predict(
     folders = [out, out / "overlays"]
     folders += [out / MAPS] * (task.coding == "mask") + [out / "coupling"] * bool(outputs.coupling)
     _check_targets(files, folders, outputs)
+    TEAM.collect(None)  # No rank writes until all have checked.
     segmenter = Segmenter(run, device, unary)
     method = segmenter.method(unary, dense_crf)
     for folder in folders + [out / "probabilities"] * outputs.probabilities:
         folder.mkdir(parents=True, exist_ok=True)
-    failures = []
-    for file in tqdm(files.values(), "predicting", leave=False, disable=None):
+    own, failures = list(files.values())[TEAM.rank :: TEAM.size], []
+    for file in tqdm(own, "predicting", leave=False, disable=bool(TEAM.rank) or None):
         try:
             _predict_file(segmenter, method, file, out, outputs)
         except InputError as error:
             failures.append(str(error) if str(file) in str(error) else f"{file}: {error}")
-    if failures:
+    failures = [failure for some in TEAM.collect(failures) for failure in some]
+    if failures and not TEAM.rank:
         raise InputError(
             "\n  ".join([f"{len(failures)} of {len(files)} images were not labelled:", *failures])
         )
-    if outputs.archive:
+    if outputs.archive and not TEAM.rank:
         _write_archive(out, list(files), outputs.archive)
     return len(files)
 

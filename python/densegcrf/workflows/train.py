@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 from densegcrf import atomic
 from densegcrf.data.dataset import Dataset
@@ -25,14 +25,24 @@ _SAMPLES_PER_VALIDATED_IMAGE = 20  # So that validation adds about 5% to the tim
 _MIN_VALIDATED = 10
 
 
+class Job(NamedTuple):
+    """The arguments of `train`, and of a study."""
+
+    data: Dataset
+    recipe: Recipe
+    out: Path
+    device: Device
+    phase1: Path | None
+    control: bool
+
+
 def train(
     data: Dataset,
     recipe: Recipe,
     out: Path,
-    *,
+    device: Device | None = None,
     phase1: Path | None = None,
     control: bool = False,
-    device: Device | None = None,
 ) -> dict[str, Any] | None:
     """Trains, or resumes. Returns the scores on the validation images, if there are any.
 

@@ -6,6 +6,7 @@ site-packages, and registers the plugin's layers whenever Caffe is imported.
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -16,6 +17,8 @@ class _Finder:
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name == "densegcrf":
             return PathFinder.find_spec(name, [str(Path(__file__).parents[3])])
+        if name == "caffe" and "DENSEGCRF_PYCAFFE" in os.environ:
+            return PathFinder.find_spec(name, [os.environ["DENSEGCRF_PYCAFFE"]])
         if name == "caffe._caffe":
             from densegcrf.runtime.pycaffe import open_plugin
 
@@ -24,3 +27,8 @@ class _Finder:
 
 
 sys.meta_path.insert(0, _Finder())
+if Path(sys.prefix).resolve() != Path(
+    os.environ.get("DENSEGCRF_PREFIX", sys.prefix)
+).resolve() and "libdensegcrf_caffe" in os.environ.get("LD_PRELOAD", ""):
+    # The Python inside the caffe binary knows nothing of the user's virtual environment.
+    sys.path[1:1] = filter(None, os.environ.get("DENSEGCRF_SITES", "").split(os.pathsep))

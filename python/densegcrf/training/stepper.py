@@ -1,0 +1,134 @@
+"""One phase's solver, on one rank of a team."""
+
+from __future__ import annotations
+
+import math
+import sys
+import tempfile
+from typing import Any, Container, Sized
+
+import numpy as np
+
+from densegcrf.errors import InputError, TrainingError
+from densegcrf.nets import caffemodel, loading
+from densegcrf.runtime.devices import Device
+from densegcrf.runtime.team import TEAM
+from densegcrf.training import snapshots
+from densegcrf.training.run import Run
+
+
+class Stepper:
+    """Starts from the phase's latest snapshot. The current folder must be the run's.
+
+    Attributes:
+        options: The solver's prototxt. pycaffe shows little of it.
+        prefix: Of the names under which the solver writes a snapshot.
+    """
+
+    def __init__(self, run: Run, phase: int, device: Device) -> None:
+        self.options = loading.read_solver(run.solver(phase))
+        check_batch(self.options.iter_size)
+        self._share = TEAM.share(self.options.iter_size)
+        self._scratch = tempfile.TemporaryDirectory(prefix="densegcrf-")
+        self.prefix = f"{self._scratch.name}/link"
+        net = loading.read_net(run.folder / self.options.net)
+        self.solver = loading.solver(self._own_options(), net, device)
+        params = self.solver.net.params
+        learners = [
+            layer
+            for layer in net.layer
+            if layer.name in params and (not layer.param or any(p.lr_mult for p in layer.param))
+        ]
+        # Each parameter once, though several resolutions share it.
+        owners = {
+            (layer.param and layer.param[0].name) or layer.name: layer for layer in learners[::-1]
+        }
+        self._learning = {layer.name: params[layer.name] for layer in reversed(owners.values())}
+        self._load(run, phase, [layer.name for layer in learners])
+        self._losses = _record_losses(self.solver.net)
+        self.solver.net.layers[0].seek(self.solver.iter, self.options.iter_size, self._share)
+        if TEAM.size > 1:
+            self.solver.add_callback(self._start_share, self._average_gradients)
+
+    def step(self, signals: Sized) -> tuple[float, bool]:
+        """Returns the batch's mean loss, and whether any rank has had `signals` by the end."""
+        self._losses.clear()
+        self.solver.step(1)
+        totals = np.array([sum(self._losses), len(signals)], float)
+        TEAM.add(totals)
+        loss = totals[0] / self.options.iter_size
+        if not math.isfinite(loss):
+            raise TrainingError(f"the loss is {loss}. Lower the learning rate.")
+        # A gradient that isn't finite has spoilt its weights by now, even if no loss shows it.
+        for name, blobs in self._learning.items():
+            if not all(math.isfinite(np.vdot(blob.data, blob.data)) for blob in blobs):
+                raise TrainingError(
+                    f"the gradient of {name} isn't finite. Lower the learning rate."
+                )
+        return loss, bool(totals[1])
+
+    def close(self) -> None:
+        self.solver.net.layers[0].seek()
+        self._scratch.cleanup()
+
+    def _own_options(self) -> Any:
+        options = loading.caffe_pb2.SolverParameter()
+        options.CopyFrom(self.options)
+        options.snapshot, options.snapshot_prefix = 0, self.prefix
+        options.snapshot_format = options.BINARYPROTO
+        if TEAM.size > 1:
+            # Caffe divides by `iter_size`, and ranks whose shares differ must take the same step.
+            # So it sees a batch of one, and the callbacks do the rest.
+            options.iter_size = 1
+            if options.clip_gradients > 0:
+                options.clip_gradients /= self.options.iter_size
+        return options
+
+    def _start_share(self) -> None:
+        net = self.solver.net
+        for _ in self._share[1:]:
+            net.forward()
+            net.backward()
+
+    def _average_gradients(self) -> None:
+        for blobs in self._learning.values():
+            for gradient in (blob.diff for blob in blobs):
+                TEAM.add(gradient)
+                gradient *= 1 / self.options.iter_size
+
+    def _load(self, run: Run, phase: int, learners: Container[str]) -> None:
+        """A layer that the user added to the net starts from its filler, unless that would harm."""
+        net, state = self.solver.net, snapshots.latest(run, phase)
+        if state:
+            caffemodel.fill(net, caffemodel.read(state.with_suffix(".caffemodel")))
+            self.solver.restore(str(state))
+            return
+        unloaded = set(net.params)
+        for path in dict.fromkeys([run.initial_weights, run.start(phase)]):
+            weights = caffemodel.read(path)
+            caffemodel.fill(net, weights, weights.layers.keys() & net.params)
+            unloaded -= weights.layers.keys()
+        for name in sorted(unloaded):
+            if name not in learners:
+                raise TrainingError(
+                    f"{name} is frozen, and {run.initial_weights} has no weights for it. Give the "
+                    "layer its old name."
+                )
+            print(f"{name} has no weights, so it starts from its filler.", file=sys.stderr)
+
+
+def check_batch(batch: int) -> None:
+    if batch < TEAM.size:
+        raise InputError(
+            f"a batch of {batch} can't keep {TEAM.size} ranks busy. Start fewer, or raise --batch."
+        )
+
+
+def _record_losses(net: Any) -> list[float]:
+    """A list that gains each forward pass's loss. The blob holds only a batch's last one."""
+    losses: list[float] = []
+    blob, last_layer = net.blobs["loss"], len(net.layers) - 1
+    net.after_forward(
+        lambda layer: losses.append(float(blob.data)) if layer == last_layer else None
+    )
+    return losses
