@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from scipy.ndimage import gaussian_filter
 
 import densegcrf
 
+os.environ.setdefault("GLOG_minloglevel", "2")
 densegcrf.load_plugin()
 import caffe  # noqa: E402
 

@@ -182,3 +182,14 @@ def test_a_split_depends_only_on_the_names(tmp_path):
 
     assert len(held(tmp_path, range(50))) == 10
     assert held(tmp_path, range(50)) == held(tmp_path / "moved", range(49, -1, -1))
+
+
+@pytest.mark.parametrize("suffix", images.SUFFIXES)
+def test_a_truncated_file_is_named(tmp_path, suffix):
+    path = tmp_path / f"cut{suffix}"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 40), dtype=np.uint8)).save(
+        path
+    )
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(InputError, match=f"can't read .*cut{suffix}"):
+        images.read_image(path)

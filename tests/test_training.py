@@ -110,6 +110,21 @@ def test_divergence_stops_training(home, tmp_path):
     assert "hasn't finished" in refusal("predict", tmp_path, home / "images", "--out", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('bottom: "pool1"', 'bottom: "pool9"', "reads 'pool9'"),
+        ('"ReLU"', '"Relu"', "no layer type 'Relu'"),
+        ('top: "scores"', 'top: "mine"', "no blob 'scores'"),
+        ("bias_term: true", "bias_term:", "deploy.prototxt:"),
+    ],
+)
+def test_a_damaged_prototxt_is_named(home, trained, tmp_path, old, new, message):
+    net = shutil.copytree(home / "run", tmp_path / "run") / "deploy.prototxt"
+    net.write_text(net.read_text().replace(old, new))
+    assert message in refusal("predict", net.parent, home / "images", "--out", tmp_path / "out")
+
+
 def test_predictions_score_as_the_run_does(home, trained, tmp_path):
     moved = shutil.copytree(home / "run", tmp_path / "moved")
     expected = json.loads(densegcrf("evaluate", moved, home / "train.txt", "--json").stdout)

@@ -55,16 +55,22 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace) -> int:
     try:
         arguments.handler(arguments)
-    except (DenseGCRFError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except ModuleNotFoundError as error:
-        print(f"error: {error}. `densegcrf doctor` says what to install.", file=sys.stderr)
-        return 1
-    except MemoryError:
-        print("error: out of memory. Use smaller images, or free some.", file=sys.stderr)
+    except (DenseGCRFError, OSError, ModuleNotFoundError, MemoryError) as error:
+        print(f"error: {_explained(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as interrupt:
         print(": ".join(["interrupted", *interrupt.args]), file=sys.stderr)
         return 130
     return 0
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory. Use smaller images, or free some."
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error}. `densegcrf doctor` says what to install."
+    if isinstance(error, FileExistsError):
+        return f"{error.filename} is a file, where a folder is needed. Choose another path."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path, and its disk."
+    return str(error)

@@ -39,7 +39,11 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
             yield image
     except FileNotFoundError:
         raise InputError(f"{path} doesn't exist. Check the path.") from None
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} is too large: {error} Cut it into parts.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
         raise InputError(f"can't read {path} as an image: {error}. Replace the file.") from None
 
 
@@ -48,6 +52,8 @@ def read_stored(path: Path | str, lossless: bool = False) -> Image.Image:
     with _opened(path) as stored:
         if lossless and stored.format in ("JPEG", "MPO"):
             raise InputError(f"{path} is a JPEG, which blurs labels. Export the labels as PNG.")
+        if stored.mode == "LAB":
+            raise InputError(f"{path} is in Lab colours. Save it in RGB.")
         return ImageOps.exif_transpose(stored)
 
 

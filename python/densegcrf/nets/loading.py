@@ -22,8 +22,22 @@ def parse_net(text: str) -> Any:
     return text_format.Parse(text, caffe_pb2.NetParameter())
 
 
-def read_net(path: Path) -> Any:
-    return _read(path, caffe_pb2.NetParameter())
+def read_net(path: Path, result: str = "scores") -> Any:
+    """Refuses the slips of an edit for which Caffe would kill the process."""
+    net, types = _read(path, caffe_pb2.NetParameter()), set(caffe.layer_type_list())
+    blobs, faults = set(net.input), []
+    for layer in net.layer:
+        if layer.type not in types:
+            faults.append(f"this Caffe has no layer type {layer.type!r}")
+        unknown = (name for name in layer.bottom if name not in blobs)
+        faults += [f"{layer.name} reads {name!r}, which no earlier layer gives" for name in unknown]
+        blobs.update(layer.top)
+    faults += [
+        f"it has no blob {name!r}" for name in ("data", "unary", result) if name not in blobs
+    ]
+    if faults:
+        raise InputError(f"{path} can't be used: {faults[0]}. Correct the file, or restore it.")
+    return net
 
 
 def read_solver(path: Path) -> Any:

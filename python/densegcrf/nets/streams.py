@@ -50,29 +50,27 @@ class Model:
             potts = recipe.crf == "potts"
             layer, channels = layers.SparseGCRF, recipe.neighbors // 2 * (1 if potts else count**2)
             options += f" neighbors: {recipe.neighbors} potts: {str(potts).lower()}"
-        pairwise = self.pairwise_stream(net, channels)
+        pairwise = pairwise_stream(net, recipe, self.conventions, channels)
         net["scores"] = layer(unary, pairwise, name="crf", python_param={"param_str": options})
         return net["scores"]
 
-    def pairwise_stream(self, net: Any, channels: int) -> Top:
-        stream, cut = Stream(net, PAIRWISE_SUFFIX), self.recipe.pairwise_cut
-        features = self._features(stream, net.data, cut)
-        stride = 2 if cut == "res2a" else 1  # res2 is at stride 4.
-        # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be
-        # far too high. A Potts weight has a small gradient, and needs that rate.
-        rate = 10 if self.recipe.crf == "potts" else 1
-        return stream.head("embeddings", features, Geometry(channels, 1, stride), rate)
-
-    def _features(self, stream: Stream, data: Top, last_block: str | None = None) -> Top:
-        backbone = BACKBONES[self.recipe.backbone]
-        return stream.backbone(data, backbone, self.conventions, last_block)
-
     def _scores(self, stream: Stream, data: Top, name: str) -> Top:
         """The sum of the classifier's convolutions."""
-        features, count = self._features(stream, data), len(self.task.classes)
+        features = stream.backbone(data, BACKBONES[self.recipe.backbone], self.conventions)
+        count = len(self.task.classes)
         scores = [
             stream.head(self.task.head, features, Geometry(count, 3, 1, rate), 10, f"_c{index}")
             for index, rate in enumerate(self.task.head_rates)
         ]
         # Eltwise refuses a single bottom; a Split of one just gives the blob its name.
         return stream.add(name, (layers.Eltwise if len(scores) > 1 else layers.Split)(*scores))
+
+
+def pairwise_stream(net: Any, recipe: Recipe, conventions: Conventions, channels: int) -> Top:
+    stream, cut = Stream(net, PAIRWISE_SUFFIX), recipe.pairwise_cut
+    features = stream.backbone(net.data, BACKBONES[recipe.backbone], conventions, cut)
+    stride = 2 if cut == "res2a" else 1  # res2 is at stride 4.
+    # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be far
+    # too high. A Potts weight has a small gradient, and needs that rate.
+    rate = 10 if recipe.crf == "potts" else 1
+    return stream.head("embeddings", features, Geometry(channels, 1, stride), rate)

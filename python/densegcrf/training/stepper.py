@@ -31,7 +31,7 @@ class Stepper:
         self._share = TEAM.share(self.options.iter_size)
         self._scratch = tempfile.TemporaryDirectory(prefix="densegcrf-")
         self.prefix = f"{self._scratch.name}/link"
-        net = loading.read_net(run.folder / self.options.net)
+        net = loading.read_net(run.folder / self.options.net, "loss")
         self.solver = loading.solver(self._own_options(), net, device)
         params = self.solver.net.params
         learners = [

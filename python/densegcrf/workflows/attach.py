@@ -17,10 +17,9 @@ from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, loading, prototxts, weights
 from densegcrf.nets.attach import OwnNet
 from densegcrf.nets.resnet import caffe, layers
-from densegcrf.nets.streams import EMBEDDINGS, Model
+from densegcrf.nets.streams import EMBEDDINGS, pairwise_stream
 from densegcrf.recipes import BACKBONES, DEEPLAB, STRIDE, Conventions, Recipe
 from densegcrf.runtime.launch import shell_command
-from densegcrf.tasks import Task
 
 RESULT = "gcrf"
 INPUTS = {
@@ -29,6 +28,7 @@ INPUTS = {
     "rgb-normalised": Conventions(),
 }
 _DEPLOY_SIZE = 321
+_MAX_CLASSES = 4096
 
 
 def attach(
@@ -54,6 +54,8 @@ def attach(
     classes = classes or own.class_count()
     if classes is None:
         raise InputError(f"can't tell how many channels {scores!r} has. Say with --classes.")
+    if not 1 <= classes <= _MAX_CLASSES:
+        raise InputError(f"the scores may have 1 to {_MAX_CLASSES} channels, not {classes}.")
     if "," in str(out):
         raise InputError(f"caffe would split {out} at its comma. Choose another --out.")
     backbone = BACKBONES[recipe.backbone]
@@ -62,7 +64,7 @@ def attach(
     theirs = INPUTS[inputs]
     if inputs != "rgb-normalised":
         theirs = replace(theirs, std=(1 / (own.input_scale() or 1),) * 3)
-    stream = _stream(Model(Task.numbered(max(classes, 2)), recipe, conventions), classes)
+    stream = _stream(recipe, conventions, classes)
     added = _added_layers(stream, own, scores, recipe)
     files = {name: out / f"{name}.prototxt" for name in ("train", "solver", "deploy")}
     solver = text_format.Parse(
@@ -87,10 +89,10 @@ def attach(
     )
 
 
-def _stream(model: Model, classes: int) -> Any:
+def _stream(recipe: Recipe, conventions: Conventions, classes: int) -> Any:
     net = caffe.NetSpec()
     net.data = layers.Input(shape={"dim": [1, 3, scenes.SIZE, scenes.SIZE]})
-    model.pairwise_stream(net, model.recipe.dimension * classes)
+    pairwise_stream(net, recipe, conventions, recipe.dimension * classes)
     return net.to_proto()
 
 

@@ -57,7 +57,7 @@ def _errors() -> Iterator[tuple[str, float]]:
         ("DenseGCRF", "solver: DIRECT", 15, solve),
         ("DenseGCRF, CG", "solver: CG", 15, solve),
         ("SparseGCRF", "", 18, solve_sparse),
-        ("SparseGCRF, Potts", "potts: true", 2, lambda *inputs: solve_sparse(*inputs, potts=True)),
+        ("SparseGCRF, Potts", "potts: true", 2, lambda a, b: solve_sparse(a, b, potts=True)),
     ):
         pairwise = random.standard_normal((2, channels, 9, 7))
         solution = exact(unary, pairwise)
