@@ -30,8 +30,7 @@ _COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
+def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="densegcrf", description="Exact, fully connected Gaussian CRFs in stock Caffe."
     )
@@ -42,10 +41,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(handler=module.run, argv=argv)
-    arguments = parser.parse_args(argv or ["--help"])
+    return parser.parse_args(argv or ["--help"])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    team.share_cores()
+    arguments = parse(list(sys.argv[1:] if argv is None else argv))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    team.share_cores()
     status = _run(arguments)
     sys.stdout.flush()
     team.TEAM.leave(status)

@@ -59,7 +59,7 @@ def follow(device: Device) -> None:
 
 def validation_count(iterations: int) -> int:
     """How often a phase is validated."""
-    return min(max(iterations // 300, 1), 20)
+    return min(max(iterations // 150, 1), 20)
 
 
 @contextmanager
