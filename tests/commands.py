@@ -18,7 +18,8 @@ needs_caffe = pytest.mark.skipif(
 
 
 def environment(**changes):
-    return {**os.environ, **changes}
+    """The tests' nets are too small for a second thread to do more than spin."""
+    return {**os.environ, "OMP_NUM_THREADS": "1", **changes}
 
 
 def execute(command, status=0, **options):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from commands import QUICK, densegcrf, needs_caffe, refusal
+from commands import QUICK, densegcrf, environment, needs_caffe, refusal
 from densegcrf import Predictor
 from densegcrf.data import scenes
 from densegcrf.errors import SetupError
@@ -37,7 +37,8 @@ def home(tmp_path_factory):
     return home
 
 
-def test_a_predictor_in_the_users_own_python(home):
+def test_a_predictor_in_the_users_own_python(home, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", environment()["OMP_NUM_THREADS"])
     image, expected = Image.open(home / "photo.png"), np.asarray(Image.open(home / "out/photo.png"))
     assert len(np.unique(expected)) > 1
     with Predictor(home / "model") as predictor:

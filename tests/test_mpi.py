@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from commands import DENSEGCRF, QUICK, densegcrf, needs_caffe, refusal
+from commands import DENSEGCRF, QUICK, densegcrf, environment, needs_caffe, refusal
 from densegcrf.data import scenes
 
 pytestmark = needs_caffe
@@ -58,7 +58,9 @@ def test_two_ranks_that_dont_divide_the_batch_give_one_processs_results(source, 
 
 def test_a_dead_rank_ends_the_job_which_then_resumes(source, tmp_path):
     arguments = [*ranks(2), "train", source, *QUICK, "--iterations", "390", "1", "--out", tmp_path]
-    job = subprocess.Popen([*DENSEGCRF, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    job = subprocess.Popen(
+        [*DENSEGCRF, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()
+    )
     while not any(tmp_path.glob("snapshots/*.solverstate")):
         assert job.poll() is None
         time.sleep(0.005)

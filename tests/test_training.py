@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from commands import DENSEGCRF, QUICK, densegcrf, execute, needs_caffe, refusal
+from commands import DENSEGCRF, QUICK, densegcrf, environment, execute, needs_caffe, refusal
 from densegcrf.data import scenes
 
 pytestmark = needs_caffe
@@ -68,7 +68,9 @@ def test_the_printed_caffe_commands_give_the_same_weights(home):
 )
 def test_stopped_training_resumes_to_the_same_weights(home, trained, tmp_path, phase, lines, stop):
     arguments = ["train", home / "train.txt", "--out", tmp_path, *RECIPE]
-    process = subprocess.Popen([*DENSEGCRF, *arguments], stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        [*DENSEGCRF, *arguments], stderr=subprocess.PIPE, text=True, env=environment()
+    )
     log = tmp_path / f"{phase}_log.csv"
     while not (log.exists() and log.read_text().count("\n") > lines):
         assert process.poll() is None

@@ -90,10 +90,10 @@ def unfilled(net: Any) -> Any:
     return copy
 
 
-def plain_net(net: Any) -> Any:
+def plain_net(net: Any, phase: int = caffe_pb2.TEST) -> Any:
     """Caffe allocates its blobs only once they are used."""
     with _as_file(net) as path:
-        return caffe.Net(path, caffe.TEST)
+        return caffe.Net(path, phase)
 
 
 def predicting_net(net: Any, blobs: Sequence[str], device: Device) -> Any:

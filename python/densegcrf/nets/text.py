@@ -51,7 +51,7 @@ def parse(text: str, source: object) -> Field:
         line = text.count("\n", 0, position) + 1
         return InputError(f"{source}, line {line}: expected {expected}. Correct the prototxt.")
 
-    def value(name: str, start: int, depth: int) -> Field:
+    def value(name: str, start: int, depth: int, listed: bool = False) -> Field:
         token = tokens.pop() if tokens else None
         if token is None or token.lastgroup == "wrong" or token[0] in "}>]" or depth > _MAX_DEPTH:
             raise fail(token.start() if token else len(text), f"a value for {name}")
@@ -59,21 +59,20 @@ def parse(text: str, source: object) -> Field:
             return Field(name, token[0], start=start, end=token.end())
         if token.lastgroup == "string":
             pieces = [token]
-            while depth >= 0 and tokens and tokens[-1].lastgroup == "string":
+            # Strings side by side are one, except in a list, whose commas were skipped.
+            while not listed and tokens and tokens[-1].lastgroup == "string":
                 pieces.append(tokens.pop())
             content = b"".join(text_encoding.CUnescape(piece[0][1:-1]) for piece in pieces)
             return Field(name, content.decode(errors="replace"), start=start, end=pieces[-1].end())
-        inner = list(entries(name if token[0] == "[" else None, max(depth, 0) + 1))
+        inner = list(entries(name if token[0] == "[" else None, depth + 1))
         if not tokens:
             raise fail(token.start(), f"this {name} to be closed")
         return Field(name, fields=inner, start=start, end=tokens.pop().end())
 
     def entries(listed: str | None, depth: int) -> Iterator[Field]:
         while tokens and not (depth and tokens[-1][0] in "}>]"):
-            if listed and tokens[-1][0] != "[":
-                yield value(
-                    listed, tokens[-1].start(), -1 if tokens[-1].lastgroup == "string" else depth
-                )
+            if listed:
+                yield value(listed, tokens[-1].start(), depth, listed=True)
                 continue
             token = tokens.pop()
             if token.lastgroup != "word":

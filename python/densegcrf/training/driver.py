@@ -118,7 +118,7 @@ def _lead(run: Run, phase: int, stepper: Stepper, watch: Watch) -> None:
                 snapshots.save(run, phase, solver, stepper.prefix)
                 saved = time.monotonic()
         if solver.iter >= total:
-            snapshots.finish(run, phase, solver)
+            snapshots.finish(run, phase, stepper.plain_net())
     if stopping or signals:
         raise KeyboardInterrupt(
             f"saved phase {phase} at iteration {solver.iter}; the same command resumes"

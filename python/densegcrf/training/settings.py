@@ -41,9 +41,7 @@ class Settings:
             elif version != FORMAT:
                 raise ValueError(f"its format is {version!r}, and this densegcrf reads {FORMAT}")
             names = (field.name for field in dataclasses.fields(Conventions))
-            conventions = stored.pop("conventions", None) or {
-                name: stored.pop(name) for name in names
-            }  # TEMP
+            conventions = {name: stored.pop(name) for name in names}
             task, recipe = Task(**stored.pop("task")), Recipe(**stored.pop("recipe"))
             return cls(task, recipe, conventions=Conventions(**conventions), **stored)
         except (ValueError, TypeError, KeyError, AttributeError) as error:

@@ -48,9 +48,9 @@ def save(run: Run, phase: int, solver: Any, prefix: str) -> None:
     _drop(run, phase, keep=model.stem)
 
 
-def finish(run: Run, phase: int, solver: Any) -> None:
+def finish(run: Run, phase: int, net: Any) -> None:
     """A finished phase keeps only its weights."""
-    caffemodel.save(solver.net, run.weights(phase))
+    caffemodel.save(net, run.weights(phase))
     _drop(run, phase)
 
 

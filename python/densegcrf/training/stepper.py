@@ -31,7 +31,7 @@ class Stepper:
         self._share = TEAM.share(self.options.iter_size)
         self._scratch = tempfile.TemporaryDirectory(prefix="densegcrf-")
         self.prefix = f"{self._scratch.name}/link"
-        net = loading.read_net(run.folder / self.options.net, "loss")
+        net = self._layers = loading.read_net(run.folder / self.options.net, "loss")
         self.solver = loading.solver(self._own_options(), net, device)
         params = self.solver.net.params
         learners = [
@@ -66,6 +66,12 @@ class Stepper:
                     f"the gradient of {name} isn't finite. Lower the learning rate."
                 )
         return loss, bool(totals[1])
+
+    def plain_net(self) -> Any:
+        """The net as its prototxt has it, with the solver's weights. Its file names no rewrite."""
+        net = loading.plain_net(self._layers, loading.caffe_pb2.TRAIN)
+        net.share_with(self.solver.net)
+        return net
 
     def close(self) -> None:
         self.solver.net.layers[0].seek()
