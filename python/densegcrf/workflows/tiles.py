@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Sequence
 from densegcrf.recipes import STRIDE
 
 _STEP = 4 * STRIDE  # Tiles start where the grids of all three resolutions line up.
-# Beyond this, what a deep net's receptive field still takes in is too faint to show as a seam.
+# ResNet-18 sees less far. A deeper net's whole receptive field would leave a tile no middle.
 MAX_MARGIN = 384
 MIN_PIXELS = (8 * _STEP + 1) ** 2
 
