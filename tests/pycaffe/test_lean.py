@@ -34,7 +34,7 @@ def addresses(net):
 def test_gradients_are_the_stock_nets_to_the_bit(data, tmp_path, monkeypatch, phase):
     run = prepare.generate(data, THREE, tmp_path)
     monkeypatch.chdir(tmp_path)
-    layers = loading.read_net(run.train_net(phase))
+    layers = loading.read_net(run.train_net(phase), "loss")
     nets = [loading.plain_net(layers), loading.plain_net(lean(layers))]
     for net in nets:
         net.copy_from(str(run.initial_weights))
