@@ -81,6 +81,9 @@ class Recipe:
         joint: Both streams learn in both phases.
         clip: The largest norm of a batch's mean gradient, or 0 for no limit.
         class_weights: Each class's weight in the loss, or none for equal weights.
+        pairwise_rates: Multiples of the rate, for the dense CRF's backbone and for the convolution
+            that gives its embeddings. That one's gradient sums over all scores, so it is large.
+            Its weights are small, and so is the gradient that they pass to the backbone.
     """
 
     backbone: str = "resnet18"
@@ -100,6 +103,7 @@ class Recipe:
     joint: bool = False
     clip: float = 5.0
     class_weights: tuple[float, ...] = ()
+    pairwise_rates: tuple[float, float] = (40.0, 0.2)
 
     def __post_init__(self) -> None:
         crops = range(1 + 2 * STRIDE, MAX_CROP + 1, STRIDE)
@@ -122,13 +126,14 @@ class Recipe:
             ("joint", not (self.joint and self.crf == "none"), "off where there is no CRF"),
             ("clip", 0 <= self.clip < math.inf, "positive, or 0 for no limit"),
             ("class_weights", _positive(*self.class_weights), "positive"),
+            ("pairwise_rates", _positive(*self.pairwise_rates), "positive"),
         ):
             if not valid:
                 raise InputError(f"{name} must be {expected}, not {getattr(self, name)}.")
 
     def control(self) -> Recipe:
         """The unary stream alone, trained for phase 2's iterations too, at phase 1's rate."""
-        crf_options = ("pairwise_cut", "dimension", "lam", "neighbors", "joint")
+        crf_options = ("pairwise_cut", "pairwise_rates", "dimension", "lam", "neighbors", "joint")
         defaults = {name: getattr(Recipe, name) for name in crf_options}
         return replace(self, crf="none", rates=(self.rates[0], self.rates[0]), **defaults)
 
@@ -145,6 +150,7 @@ PAPER = Recipe(
     batch=10,
     iterations=(20000, 20000),
     rates=(1e-3, 2.5e-4),
+    pairwise_rates=(1.0, 1.0),
     resolutions=(1.0, 0.75, 0.5),
     clip=20.0,  # The paper has no limit. This is the small recipe's, for each of four losses.
 )

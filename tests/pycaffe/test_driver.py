@@ -124,6 +124,18 @@ def test_joint_training_moves_both_streams_in_both_phases(data, tmp_path):
         assert all((before[name][0] != after[name][0]).any() for name in ("conv1", "conv1_pw"))
 
 
+def test_each_pairwise_rate_scales_its_own_layers_first_step(data, tmp_path):
+    steps = []
+    for rates in ((40.0, 1.0), (120.0, 0.5)):
+        recipe = replace(RECIPE, iterations=(1, 1), rates=(1e-3, 0.1), pairwise_rates=rates)
+        run = prepare.generate(data, recipe, tmp_path / str(len(steps)))
+        driver.train(run, CPU)
+        before, after = caffemodel.read(run.initial_weights).layers, last_weights(run)
+        steps.append({name: after[name][0] - before[name][0] for name in before})
+    for name, ratio in (("conv1_pw", 3), ("res4a_branch2b_pw", 3), ("embeddings_pw", 0.5)):
+        assert error(steps[1][name], ratio * steps[0][name]) < 1e-3
+
+
 @pytest.mark.parametrize("crf", ["sparse", "potts"])
 def test_the_sparse_crfs_learn_their_weights(data, tmp_path, crf):
     train(data, replace(RECIPE, crf=crf, neighbors=8), tmp_path)
@@ -176,7 +188,8 @@ def test_a_run_in_format_1_resumes_and_predicts(data, tmp_path, monkeypatch):
     digest = hashlib.sha256(paths).hexdigest()[:16]
     for path in run.folder.iterdir():
         path.write_text(path.read_text().replace("SOURCE", str(source)).replace("DIGEST", digest))
-    modern = prepare.generate(data, RECIPE, tmp_path / "modern")
+    recipe = replace(RECIPE, pairwise_rates=(1.0, 1.0))
+    modern = prepare.generate(data, recipe, tmp_path / "modern")
     old = loading.caffe.Net(
         str(run.deploy_net), loading.caffe.TEST, weights=str(modern.initial_weights)
     )
@@ -188,9 +201,9 @@ def test_a_run_in_format_1_resumes_and_predicts(data, tmp_path, monkeypatch):
     solver.net.copy_from(str(run.initial_weights))
     solver.step(3)
     solver.snapshot()
-    with pytest.raises(InputError, match="seed was 0, and is now 1"):
-        train(data, replace(RECIPE, seed=1), run.folder)
-    train(data, RECIPE, run.folder)
+    with pytest.raises(InputError, match=r"pairwise_rates was \[1.0, 1.0\], and is now"):
+        train(data, RECIPE, run.folder)
+    train(data, recipe, run.folder)
     driver.train(modern, CPU)
     assert logs.read(run.log(1))[0][0] == 4
     image = images.read_image(data.training[0].image)

@@ -73,6 +73,13 @@ def add(parser: ArgumentParser, without: Container[str] = ()) -> None:
     option("--iterations", "of each phase", type=int, **phases)
     option("--rates", "each phase's first learning rate", type=float, **phases)
     option(
+        "--pairwise-rates",
+        "multiples of that rate, for the dense CRF's stream",
+        type=float,
+        nargs=2,
+        metavar=("BACKBONE", "EMBEDDINGS"),
+    )
+    option(
         "--clip", "the largest norm of a gradient, or 0 for no limit", type=float, metavar="NORM"
     )
     option("--scales", "for augmentation", type=float, nargs="+", metavar="SCALE")

@@ -100,12 +100,14 @@ class Stream:
         suffix: Ends each of its layers' names.
         frozen: Nothing in it learns, so Caffe does no backward work in it.
         shared: Its weights are named, so that its copies at other resolutions share them.
+        rate: Its backbone's multiple of the learning rate.
     """
 
     net: Any
     suffix: str = ""
     frozen: bool = False
     shared: bool = False
+    rate: float = 1
 
     def add(self, name: str, top: Top) -> Top:
         self.net[name + self.suffix] = top
@@ -123,8 +125,8 @@ class Stream:
                 break
         return top
 
-    def head(self, name: str, bottom: Top, geometry: Geometry, rate: int, part: str = "") -> Top:
-        """A new convolution, NAME + suffix + PART, that learns `rate` times as fast as the rest."""
+    def head(self, name: str, bottom: Top, geometry: Geometry, rate: float, part: str = "") -> Top:
+        """A new convolution, NAME + suffix + PART, that learns at `rate` times the solver's."""
         rates = [{"lr_mult": rate}, {"lr_mult": 2 * rate, "decay_mult": 0}]
         top = self.net[name + self.suffix + part] = _convolution(
             bottom,
@@ -144,7 +146,7 @@ class Stream:
 
     def _unit(self, bottom: Top, unit: Unit) -> Top:
         convolution, norm, scale = unit.names
-        weights = self._params(convolution, [{"lr_mult": 1}])
+        weights = self._params(convolution, [{"lr_mult": self.rate}])
         options = {"weight_filler": {"type": "msra"}, "bias_term": False}
         top = self.add(convolution, _convolution(bottom, unit.geometry, param=weights, **options))
         statistics, affine = self._params(norm, [_FIXED] * 3), self._params(scale, [_FIXED] * 2)
@@ -155,7 +157,7 @@ class Stream:
     def _relu(self, name: str, bottom: Top) -> Top:
         return self.add(f"{name}_relu", layers.ReLU(bottom, in_place=True))
 
-    def _params(self, layer: str, rates: list[dict[str, int]], tags: str = "012") -> list[Any]:
+    def _params(self, layer: str, rates: list[dict[str, Any]], tags: str = "012") -> list[Any]:
         return [
             {
                 **(_FIXED if self.frozen else rate),

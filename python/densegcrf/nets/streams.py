@@ -67,10 +67,9 @@ class Model:
 
 
 def pairwise_stream(net: Any, recipe: Recipe, conventions: Conventions, channels: int) -> Top:
-    stream, cut = Stream(net, PAIRWISE_SUFFIX), recipe.pairwise_cut
+    # A Potts weight has a small gradient, and needs the classifier's tenfold rate.
+    rate, head_rate = {"sparse": (1, 1), "potts": (1, 10)}.get(recipe.crf, recipe.pairwise_rates)
+    stream, cut = Stream(net, PAIRWISE_SUFFIX, rate=rate), recipe.pairwise_cut
     features = stream.backbone(net.data, BACKBONES[recipe.backbone], conventions, cut)
     stride = 2 if cut == "res2a" else 1  # res2 is at stride 4.
-    # An embedding's gradient sums over all pixels, so the classifier's tenfold rate would be far
-    # too high. A Potts weight has a small gradient, and needs that rate.
-    rate = 10 if recipe.crf == "potts" else 1
-    return stream.head("embeddings", features, Geometry(channels, 1, stride), rate)
+    return stream.head("embeddings", features, Geometry(channels, 1, stride), head_rate)

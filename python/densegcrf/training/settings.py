@@ -96,7 +96,13 @@ class Settings:
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Its prototxts name the user's own list, and its recipe had fewer choices."""
-    fixed = {"resolutions": (1.0,), "crf": "dense", "joint": False, "clip": 5.0}
+    fixed = {
+        "resolutions": (1.0,),
+        "crf": "dense",
+        "joint": False,
+        "clip": 5.0,
+        "pairwise_rates": (1.0, 1.0),
+    }
     del stored["source"]
     return {**dataclasses.asdict(FORMAT_1), **stored, "recipe": {**fixed, **stored["recipe"]}}
 

@@ -22,6 +22,7 @@ RECIPE = Recipe(
     batch=2,
     iterations=(400, 1600),
     rates=(5e-3, 3e-3),
+    pairwise_rates=(1.0, 1.0),
     scales=(1.0,),
 )
 PICTURE = "demo.png"
