@@ -1,7 +1,7 @@
 // The contract between the algorithms and the hardware that they run on.
 //
-// The solvers are templates over a back end; cpu_backend.hpp and
-// cpu_sparse_backend.hpp document each operation. Every pointer that a back end
+// The solvers are templates over a back end; cpu/backend.hpp and
+// cpu/sparse_backend.hpp document each operation. Every pointer that a back end
 // takes is in its own memory, and its operations may run asynchronously, in
 // order. Only Read() brings a value to the host, so the algorithms call it as
 // rarely as they can.

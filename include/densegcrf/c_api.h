@@ -1,6 +1,6 @@
 /* The core's C interface, which Python loads with ctypes. One build thus serves
  * every Python version. Arrays are contiguous, and shaped as in
- * dense_solver.hpp and sparse_solver.hpp. `pairwise` is the dense model's
+ * dense/solver.hpp and sparse/solver.hpp. `pairwise` is the dense model's
  * embeddings, or the sparse one's weights.
  *
  * libdensegcrf takes arrays in host memory, and libdensegcrf_cuda, with the

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "densegcrf/c_api.h"
-#include "densegcrf/dense_solver.hpp"
-#include "densegcrf/sparse_solver.hpp"
+#include "densegcrf/dense/solver.hpp"
+#include "densegcrf/sparse/solver.hpp"
 
 struct densegcrf_solution {
   virtual ~densegcrf_solution() = default;

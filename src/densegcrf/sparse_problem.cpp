@@ -1,4 +1,4 @@
-#include "densegcrf/sparse_problem.hpp"
+#include "densegcrf/sparse/problem.hpp"
 
 #include <algorithm>
 #include <climits>

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "densegcrf/c_api.h"
-#include "densegcrf/cuda_support.cuh"
+#include "densegcrf/cuda/support.cuh"
 
 namespace {
 

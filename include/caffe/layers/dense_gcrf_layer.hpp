@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "caffe/layers/gcrf_layer.hpp"
-#include "densegcrf/cpu_backend.hpp"
-#include "densegcrf/dense_solver.hpp"
+#include "densegcrf/cpu/backend.hpp"
+#include "densegcrf/dense/solver.hpp"
 
 namespace caffe {
 

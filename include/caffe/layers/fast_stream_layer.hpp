@@ -6,7 +6,7 @@
 
 #include "caffe/blob.hpp"
 #include "caffe/layer.hpp"
-#include "densegcrf/stream.hpp"
+#include "densegcrf/cpu/stream.hpp"
 
 namespace caffe {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "caffe/layers/gcrf_layer.hpp"
-#include "densegcrf/cpu_sparse_backend.hpp"
-#include "densegcrf/sparse_solver.hpp"
+#include "densegcrf/cpu/sparse_backend.hpp"
+#include "densegcrf/sparse/solver.hpp"
 
 namespace caffe {
 

@@ -2,7 +2,7 @@
 
 #include "caffe/layers/dense_gcrf_layer.hpp"
 #include "caffe/layers/gcrf_layer.cuh"
-#include "densegcrf/cuda_backend.cuh"
+#include "densegcrf/cuda/backend.cuh"
 
 namespace caffe {
 

@@ -2,7 +2,7 @@
 
 #include "caffe/layers/gcrf_layer.cuh"
 #include "caffe/layers/sparse_gcrf_layer.hpp"
-#include "densegcrf/cuda_sparse_backend.cuh"
+#include "densegcrf/cuda/sparse_backend.cuh"
 
 namespace caffe {
 

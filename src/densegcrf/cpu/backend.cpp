@@ -7,7 +7,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "densegcrf/cpu_backend.hpp"
+#include "densegcrf/cpu/backend.hpp"
 #include "kernels.hpp"
 #include "threads.hpp"
 

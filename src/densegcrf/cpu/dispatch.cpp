@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "densegcrf/cpu_backend.hpp"
+#include "densegcrf/cpu/backend.hpp"
 #include "kernels.hpp"
 
 namespace densegcrf {

@@ -6,7 +6,7 @@
 #ifndef DENSEGCRF_CPU_EDGES_HPP_
 #define DENSEGCRF_CPU_EDGES_HPP_
 
-#include "densegcrf/sparse_edge.hpp"
+#include "densegcrf/sparse/edge.hpp"
 #include "kernels.hpp"
 #include "simd.hpp"
 

@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "densegcrf/cpu_backend.hpp"
-#include "densegcrf/cpu_sparse_backend.hpp"
+#include "densegcrf/cpu/backend.hpp"
+#include "densegcrf/cpu/sparse_backend.hpp"
 
 namespace densegcrf {
 namespace {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <numeric>
 
-#include "densegcrf/cpu_sparse_backend.hpp"
+#include "densegcrf/cpu/sparse_backend.hpp"
 #include "kernels.hpp"
 #include "threads.hpp"
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "densegcrf/cuda_backend.cuh"
+#include "densegcrf/cuda/backend.cuh"
 #include "kernels.cuh"
 
 namespace densegcrf {

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/cuda_support.cuh"
+#include "densegcrf/cuda/support.cuh"
 
 namespace densegcrf {
 namespace {

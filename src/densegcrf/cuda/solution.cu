@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "../solution.hpp"
-#include "densegcrf/cuda_backend.cuh"
-#include "densegcrf/cuda_sparse_backend.cuh"
+#include "densegcrf/cuda/backend.cuh"
+#include "densegcrf/cuda/sparse_backend.cuh"
 
 namespace densegcrf {
 namespace {

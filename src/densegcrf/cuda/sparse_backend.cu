@@ -2,8 +2,8 @@
 // needs atomics, and neighbouring threads read neighbouring pixels.
 #include <cmath>
 
-#include "densegcrf/cuda_sparse_backend.cuh"
-#include "densegcrf/sparse_edge.hpp"
+#include "densegcrf/cuda/sparse_backend.cuh"
+#include "densegcrf/sparse/edge.hpp"
 
 namespace densegcrf {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "densegcrf/host_buffer.hpp"
+#include "densegcrf/cpu/host_buffer.hpp"
 
 namespace densegcrf {
 

@@ -3,7 +3,7 @@
 #define DENSEGCRF_STREAM_KERNELS_HPP_
 
 #include "densegcrf/problem.hpp"
-#include "densegcrf/stream.hpp"
+#include "densegcrf/cpu/stream.hpp"
 
 namespace densegcrf {
 

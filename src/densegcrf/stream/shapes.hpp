@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "densegcrf/stream.hpp"
+#include "densegcrf/cpu/stream.hpp"
 
 namespace densegcrf {
 

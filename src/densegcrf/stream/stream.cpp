@@ -1,4 +1,4 @@
-#include "densegcrf/stream.hpp"
+#include "densegcrf/cpu/stream.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 
 #include "../cpu/threads.hpp"
 #include "buffer_pool.hpp"
-#include "densegcrf/cpu_backend.hpp"
+#include "densegcrf/cpu/backend.hpp"
 #include "kernels.hpp"
 #include "shapes.hpp"
 

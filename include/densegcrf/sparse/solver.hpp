@@ -25,8 +25,8 @@
 #include <limits>
 #include <vector>
 
-#include "densegcrf/sparse_general.hpp"
-#include "densegcrf/sparse_potts.hpp"
+#include "densegcrf/sparse/general.hpp"
+#include "densegcrf/sparse/potts.hpp"
 
 namespace densegcrf {
 

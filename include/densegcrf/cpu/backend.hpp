@@ -8,7 +8,7 @@
 #include <functional>
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/host_buffer.hpp"
+#include "densegcrf/cpu/host_buffer.hpp"
 
 namespace densegcrf {
 

@@ -1,14 +1,14 @@
 // The general sparse G-CRF: an L x L block of weights for each edge, and one
 // system for each image. The back end reads the weights where they lie.
 //
-// sparse_solver.hpp says what a variant's members are for.
+// sparse/solver.hpp says what a variant's members are for.
 #ifndef DENSEGCRF_SPARSE_GENERAL_HPP_
 #define DENSEGCRF_SPARSE_GENERAL_HPP_
 
 #include <type_traits>
 
-#include "densegcrf/sparse_problem.hpp"
-#include "densegcrf/sparse_system.hpp"
+#include "densegcrf/sparse/problem.hpp"
+#include "densegcrf/sparse/system.hpp"
 
 namespace densegcrf {
 

@@ -8,16 +8,16 @@
 // the deviations into one system. A CPU gives each plane to one thread, in
 // whose cache it stays from the first step to the last.
 //
-// sparse_solver.hpp says what a variant's members are for.
+// sparse/solver.hpp says what a variant's members are for.
 #ifndef DENSEGCRF_SPARSE_POTTS_HPP_
 #define DENSEGCRF_SPARSE_POTTS_HPP_
 
 #include <cmath>
 #include <type_traits>
 
-#include "densegcrf/sparse_edge.hpp"
-#include "densegcrf/sparse_problem.hpp"
-#include "densegcrf/sparse_system.hpp"
+#include "densegcrf/sparse/edge.hpp"
+#include "densegcrf/sparse/problem.hpp"
+#include "densegcrf/sparse/system.hpp"
 
 namespace densegcrf {
 

@@ -1,8 +1,8 @@
 // A stream is a graph of convolutions, max poolings and sums that runs on the
 // CPU as one unit. Its inputs, outputs and weights are in Caffe's layouts;
 // what lies between is private, and so can be blocked, fused and recycled.
-#ifndef DENSEGCRF_STREAM_HPP_
-#define DENSEGCRF_STREAM_HPP_
+#ifndef DENSEGCRF_CPU_STREAM_HPP_
+#define DENSEGCRF_CPU_STREAM_HPP_
 
 #include <memory>
 #include <vector>
@@ -65,4 +65,4 @@ class Stream {
 
 }  // namespace densegcrf
 
-#endif  // DENSEGCRF_STREAM_HPP_
+#endif  // DENSEGCRF_CPU_STREAM_HPP_

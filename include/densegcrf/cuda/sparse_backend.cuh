@@ -1,11 +1,11 @@
-// The CUDA back end of the sparse solver. cpu_sparse_backend.hpp says what each
-// operation computes, and cuda_backend.cuh how work is queued.
+// The CUDA back end of the sparse solver. cpu/sparse_backend.hpp says what each
+// operation computes, and cuda/backend.cuh how work is queued.
 #ifndef DENSEGCRF_CUDA_SPARSE_BACKEND_CUH_
 #define DENSEGCRF_CUDA_SPARSE_BACKEND_CUH_
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/cuda_support.cuh"
-#include "densegcrf/sparse_problem.hpp"
+#include "densegcrf/cuda/support.cuh"
+#include "densegcrf/sparse/problem.hpp"
 
 namespace densegcrf {
 

@@ -1,5 +1,5 @@
-#ifndef DENSEGCRF_HOST_BUFFER_HPP_
-#define DENSEGCRF_HOST_BUFFER_HPP_
+#ifndef DENSEGCRF_CPU_HOST_BUFFER_HPP_
+#define DENSEGCRF_CPU_HOST_BUFFER_HPP_
 
 #include <cstddef>
 #include <memory>
@@ -39,4 +39,4 @@ class HostBuffer {
 
 }  // namespace densegcrf
 
-#endif  // DENSEGCRF_HOST_BUFFER_HPP_
+#endif  // DENSEGCRF_CPU_HOST_BUFFER_HPP_

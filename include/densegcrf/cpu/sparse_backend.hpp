@@ -9,8 +9,8 @@
 #include <functional>
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/host_buffer.hpp"
-#include "densegcrf/sparse_problem.hpp"
+#include "densegcrf/cpu/host_buffer.hpp"
+#include "densegcrf/sparse/problem.hpp"
 
 namespace densegcrf {
 

@@ -1,5 +1,5 @@
 // The CUDA back end: cuBLAS, and small kernels where it has no answer, which is
-// wherever float data must be summed in double. cpu_backend.hpp says what each
+// wherever float data must be summed in double. cpu/backend.hpp says what each
 // operation computes.
 //
 // Work is queued on the handle's stream, and only Read() waits for it. The
@@ -9,7 +9,7 @@
 #define DENSEGCRF_CUDA_BACKEND_CUH_
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/cuda_support.cuh"
+#include "densegcrf/cuda/support.cuh"
 
 namespace densegcrf {
 

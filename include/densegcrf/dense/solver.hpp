@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/dense_direct.hpp"
-#include "densegcrf/dense_iterative.hpp"
+#include "densegcrf/dense/direct.hpp"
+#include "densegcrf/dense/iterative.hpp"
 
 namespace densegcrf {
 
