@@ -50,6 +50,7 @@ class DenseGCRFLayer : public GCRFLayer<Dtype, densegcrf::Shape> {
   densegcrf::Shape ShapeOf(const vector<Blob<Dtype>*>& bottom) const override;
 
   double reference_pixels_ = 0;
+  double saturation_pixels_ = 0;
   densegcrf::DenseSolver<densegcrf::CpuBackend<Dtype>> cpu_solver_;
   shared_ptr<Gpu> gpu_;
 };
