@@ -5,7 +5,7 @@ NATIVE := $(shell find include src tests benchmarks -name '*.[ch]pp' -o -name '*
 CORE := python/densegcrf/core/libdensegcrf.so
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format prototxt bench gpu-check clean
+.PHONY: demo test lint format lock prototxt bench gpu-check clean
 
 demo: $(CORE)
 	$(BIN)/densegcrf demo --out demo
@@ -30,6 +30,10 @@ format: .venv/.lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(NATIVE)
+
+# Locks Caffe's environment to pyproject.toml. It keeps the pins that still fit, unless UPGRADE=1.
+lock: .venv/.test
+	$(BIN)/python .ci/lock.py $(if $(UPGRADE),--upgrade)
 
 prototxt: $(CORE)
 	rm -rf prototxt

@@ -2,51 +2,30 @@
 
 from __future__ import annotations
 
+import json
 import platform
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Sequence
 
 from densegcrf.errors import SetupError
 from densegcrf.runtime import cache
 from densegcrf.runtime.steps import run_step
 
-# The package's own list of dependencies can't be satisfied, so it is added to these as it is.
-_CAFFE = "caffe ==1.0 py38h651ffd7_210"
-_LIBRARIES = (
-    "python=3.8",
-    "boost=1.72",
-    "gflags=2.2.2",
-    "glog=0.4",
-    "hdf5=1.10.6",
-    "leveldb=1.20",
-    "lmdb",
-    "libopencv=4.3.0",  # libcaffe links this version without saying so.
-    "libprotobuf=3.12.3",  # caffe.pb.h compiles against no other.
-    "libblas[build=*openblas]",
-    "libopenblas[build=pthreads*]",  # The OpenMP build deadlocks in the teams that OpenCV shrinks.
-    "_openmp_mutex[build=*gnu]",
-    "openblas",
-    # pycaffe imports these.
-    "numpy",
-    "scikit-image",
-    "scipy",
-    "six",
-    # This package imports these.
-    "filelock",
-    "huggingface_hub",
-    "jinja2",
-    "matplotlib-base",
-    "mpi4py",
-    "mpich",
-    "pillow",
-    "pip",
-    "platformdirs",
-    "safetensors",
-    "tqdm",
-)
-# Pure Python: the compiled extension crashes beside Caffe's libprotobuf in the caffe binary.
-_PROTOBUF = ("--no-binary", "protobuf", "protobuf==3.20.3")
-_DENSE_CRF = "pydensecrf2==1.1"  # It has no wheel for Python 3.8, so pip compiles it.
+if TYPE_CHECKING:
+    from rattler import Gateway, RepoDataRecord
+
+LOCK = Path(__file__).with_name("lock.json")
+CHANNELS = ["conda-forge"]
+PLATFORMS: Any = ["linux-64", "noarch"]
+# Sources are built with the locked tools. protobuf's wheel is passed over, because its compiled
+# extension crashes beside Caffe's libprotobuf in the caffe binary.
+PIP_INSTALL = ("-I", "-m", "pip", "install", "--no-build-isolation", "--no-binary", "protobuf")
+
+
+def lock() -> Any:
+    """What `make lock` wrote: its `inputs`, and the pins under `conda` and `pypi`."""
+    return json.loads(LOCK.read_bytes())
 
 
 def why_unavailable() -> str | None:
@@ -61,8 +40,8 @@ def why_unavailable() -> str | None:
 
 def prefix() -> Path:
     """Where Caffe's environment is, or will be."""
-    specs = (_CAFFE, *_LIBRARIES, *_PROTOBUF, _DENSE_CRF)
-    folder = cache.entry("caffe", (spec.encode() for spec in specs))
+    locked = lock()
+    folder = cache.entry("caffe", (pin.encode() for pin in locked["conda"] + locked["pypi"]))
     # Conda packages paste this path into their scripts unquoted, and search paths can't hold it.
     unsafe = sorted(set(str(folder)) & set("'\"`$\\:;,\n"))
     if unsafe:
@@ -74,36 +53,63 @@ def prefix() -> Path:
 
 
 def install(folder: Path) -> None:
-    """Fills an empty folder with the environment."""
-    import asyncio
-
+    """Fills an empty folder with the locked environment."""
     if sys.version_info < (3, 10):
         raise SetupError("installing Caffe needs Python 3.10 or later. Install densegcrf there.")
     print(f"Installing Caffe (a 450 MB download, 2 GB on disk) in {folder}", file=sys.stderr)
+    locked, python = lock(), folder / "bin/python"
+    install_conda(locked["conda"], folder)
+    pins = folder / "requirements.txt"
+    pins.write_text("\n".join(locked["pypi"]))
+    options = ("--no-deps", "--require-hashes", "--requirement", pins)
+    run_step("install the packages from PyPI", [python, *PIP_INSTALL, *options])
+    run_step("import pycaffe", [python, "-I", "-c", "import caffe"])
+
+
+def install_conda(pins: Sequence[str], folder: Path) -> None:
+    """Each download is checked against its hash."""
+    import asyncio
+
+    import rattler
+
+    async def fill() -> None:
+        records = await find(pins)
+        missing = sorted(set(pins) - set(map(pin_of, records)))
+        if missing:
+            raise SetupError(
+                f"conda-forge doesn't offer the locked package {missing[0]}. Upgrade densegcrf, or "
+                "run `make lock` in its clone."
+            )
+        await rattler.install(records, folder, cache_dir=_downloads() / "packages")
+
     try:
-        asyncio.run(_install_packages(folder))
+        asyncio.run(fill())
+    except SetupError:
+        raise
     except Exception as error:  # py-rattler's errors share no base class.
         raise SetupError(
             f"could not install Caffe from conda-forge: {error}\nCheck the network and the free "
             "disk space, then run `densegcrf setup`. Finished downloads are kept."
         ) from error
-    python = (folder / "bin" / "python", "-I")
-    pip_install = (*python, "-m", "pip", "install", "--no-deps")
-    run_step("install protobuf", [*pip_install, "--no-build-isolation", *_PROTOBUF])
-    run_step("build pydensecrf", [*pip_install, _DENSE_CRF])
-    run_step("import pycaffe", [*python, "-c", "import caffe"])
 
 
-async def _install_packages(folder: Path) -> None:
+async def find(pins: Sequence[str]) -> list[RepoDataRecord]:
+    """The channel's records for those of the pins that it has."""
+    names = [pin.split()[0] for pin in pins]
+    found = await gateway().query(CHANNELS, PLATFORMS, names, recursive=False)
+    return [record for records in found for record in records if pin_of(record) in pins]
+
+
+def pin_of(record: RepoDataRecord) -> str:
+    digest = (record.sha256 or b"").hex()
+    return f"{record.name.normalized} {record.version} {record.build} sha256:{digest}"
+
+
+def gateway() -> Gateway:
     import rattler
 
-    downloads = cache.cache_folder() / "downloads"
-    gateway = rattler.Gateway(cache_dir=downloads / "index", show_progress=True)
-    records = await rattler.solve(
-        ["conda-forge"],
-        _LIBRARIES,
-        gateway=gateway,
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    found = await gateway.query(["conda-forge"], ["linux-64"], [_CAFFE], recursive=False)
-    await rattler.install([*records, found[0][0]], folder, cache_dir=downloads / "packages")
+    return rattler.Gateway(cache_dir=_downloads() / "index", show_progress=True)
+
+
+def _downloads() -> Path:
+    return cache.cache_folder() / "downloads"

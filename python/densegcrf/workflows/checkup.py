@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib.metadata
 import json
 import platform
 import shlex
@@ -15,27 +15,22 @@ import numpy as np
 
 from densegcrf.core.dense import solve
 from densegcrf.core.sparse import solve_sparse
+from densegcrf.runtime import provision
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.pycaffe import quiet_caffe
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-# By the name that each is imported under.
-_PACKAGES = {
-    "PIL": "pillow",
-    "pydensecrf": "pydensecrf2",
-    **{name: name for name in ("filelock", "huggingface_hub", "jinja2", "matplotlib", "mpi4py")},
-    **{name: name for name in ("platformdirs", "safetensors", "scipy", "tqdm")},
-}
 _BOUND = 1e-4
 
 
 def main() -> None:
     _say("Caffe's Python", f"{platform.python_version()}, {sys.executable}")
-    missing = [package for name, package in _PACKAGES.items() if not importlib.util.find_spec(name)]
+    wanted = provision.lock()["inputs"]["python"]
+    missing = [name for name in wanted if not _is_installed(name)]
     if missing:
-        command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
+        command = shlex.join([sys.executable, "-m", "pip", "install", *map(wanted.get, missing)])
         _say("its packages", f"some commands need {', '.join(missing)}", f"Run `{command}`.")
     best = Device.choose()
     _say("GPU", "none that this Caffe can use" if best.gpu is None else best.name)
@@ -44,6 +39,13 @@ def main() -> None:
         for name, error in _errors():
             state = f"within {error:.0e} of float64 on the {device.name}"
             _say(name, state, "" if error <= _BOUND else "Don't use this build. Please report it.")
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        return bool(importlib.metadata.version(name))
+    except importlib.metadata.PackageNotFoundError:
+        return False
 
 
 def _say(*finding: str) -> None:
