@@ -10,7 +10,7 @@
 namespace caffe {
 
 /**
- * @brief Resizes bilinearly, with the corner pixels aligned.
+ * @brief Resizes bilinearly, by default with the corner pixels aligned.
  *
  * bottom[0]  n x C x H x W
  * bottom[1]  optional, any x any x h x w; only its size is used
@@ -45,6 +45,7 @@ class BilinearResizeLayer : public Layer<Dtype> {
 
  private:
   double scale_ = 0;
+  vector<double> step_, offset_;
   Bilinear<Dtype> resize_{};
 };
 

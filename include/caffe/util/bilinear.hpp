@@ -1,17 +1,17 @@
-// Bilinear resizing with aligned corners, an element at a time, for the CPU and
-// the GPU alike. The gradient is gathered, so it needs no atomics.
+// Bilinear resizing, an element at a time, for the CPU and the GPU alike. The
+// gradient is gathered, so it needs no atomics.
 #ifndef CAFFE_UTIL_BILINEAR_HPP_
 #define CAFFE_UTIL_BILINEAR_HPP_
-
-#include <cstdint>
 
 #include "densegcrf/backend.hpp"
 
 namespace caffe {
 
-// One axis. Output o lies at input position o * (in - 1) / (out - 1).
+// One axis. Output o lies at input position offset + o * step, or at the
+// input's nearer end if that is outside it.
 struct BilinearAxis {
   int in, out;
+  double step, offset;
 
   template <typename T>
   struct Tap {
@@ -21,10 +21,9 @@ struct BilinearAxis {
 
   template <typename T>
   DENSEGCRF_ELEMENTWISE Tap<T> TapOf(int o) const {
-    if (out == 1) return {0, 0, 0};
-    const std::int64_t position = std::int64_t{o} * (in - 1);
-    const int low = position / (out - 1), rest = position % (out - 1);
-    return {low, low + (rest > 0), T(rest) / (out - 1)};
+    const double position = Clamped(offset + o * step, in - 1);
+    const int low = static_cast<int>(position);
+    return {low, low + (position > low), T(position - low)};
   }
 
   // The weight of input i in output o.
@@ -36,10 +35,14 @@ struct BilinearAxis {
 
   // Every output that reads input i is in [First(i), End(i)).
   DENSEGCRF_ELEMENTWISE int First(int i) const {
-    return i == 0 ? 0 : std::int64_t{i - 1} * (out - 1) / (in - 1);
+    return i == 0 ? 0 : Clamped((i - 1 - offset) / step, out);
   }
   DENSEGCRF_ELEMENTWISE int End(int i) const {
-    return i == in - 1 ? out : First(i + 2) + 1;
+    return i == in - 1 ? out : Clamped((i + 1 - offset) / step + 1, out);
+  }
+
+  DENSEGCRF_ELEMENTWISE static double Clamped(double value, int most) {
+    return value < 0 ? 0 : value > most ? most : value;
   }
 };
 

@@ -39,6 +39,17 @@ void BilinearResizeLayer<Dtype>::LayerSetUp(const vector<Blob<Dtype>*>& bottom,
     if (parsed.has_scale() && !(scale_ > 0 && std::isfinite(scale_))) {
       throw std::invalid_argument("scale must be a positive number.");
     }
+    step_.assign(parsed.step().begin(), parsed.step().end());
+    offset_.assign(parsed.offset().begin(), parsed.offset().end());
+    bool valid = step_.size() == offset_.size() && step_.size() <= 2;
+    for (size_t i = 0; valid && i < step_.size(); ++i) {
+      valid = step_[i] > 0 && std::isfinite(step_[i] + offset_[i]);
+    }
+    if (!valid) {
+      throw std::invalid_argument(
+          "give a positive step and an offset, once for both axes or once for "
+          "each.");
+    }
   });
 }
 
@@ -63,8 +74,15 @@ void BilinearResizeLayer<Dtype>::Reshape(const vector<Blob<Dtype>*>& bottom,
           "the top would pass Caffe's limit of 2^31 elements. Use a smaller "
           "size.");
     }
-    resize_ = {{input.height(), static_cast<int>(side(2))},
-               {input.width(), static_cast<int>(side(3))}};
+    const auto along = [&](int axis) -> BilinearAxis {
+      const int in = input.shape(axis), out = side(axis);
+      if (step_.empty()) {
+        return {in, out, out == 1 ? 1 : (in - 1.0) / (out - 1), 0};
+      }
+      const int given = axis == 2 ? 0 : step_.size() - 1;
+      return {in, out, step_[given], offset_[given]};
+    };
+    resize_ = {along(2), along(3)};
     top[0]->Reshape(input.num(), input.channels(), resize_.rows.out,
                     resize_.columns.out);
   });
