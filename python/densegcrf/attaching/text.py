@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Iterator
+from typing import Iterable, Iterator, Tuple
 
 from google.protobuf import text_encoding
 
@@ -15,9 +15,10 @@ _TOKEN = re.compile(
     r"""|(?P<word>[\w.+-]+)|(?P<mark>[{}<>\[\]])|(?P<wrong>.)"""
 )
 _MAX_DEPTH = 32
+Edit = Tuple[int, int, str]  # A start, an end, and what takes their place.
 
 
-@dataclass
+@dataclass(eq=False)
 class Field:
     """A value, or with `fields` a message. `start` and `end` are its place in the text."""
 
@@ -37,6 +38,27 @@ class Field:
 
     def get(self, *path: str, default: str = "") -> str:
         return next(iter(self.values(*path)), default)
+
+    def options(self) -> Field:
+        """All that is in a layer's `*_param` messages."""
+        messages = [item for item in self.fields if item.name.endswith("_param")]
+        return Field("", fields=[inner for item in messages for inner in item.fields])
+
+    def numbers(self, *path: str) -> list[float]:
+        try:
+            return [float(value.rstrip("fF")) for value in self.values(*path)]
+        except ValueError:
+            raise InputError(f"a {path[-1]} is not a number. Correct the prototxt.") from None
+
+
+def is_true(value: str) -> bool:
+    return value.lower() in ("true", "t", "1")
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few, for a message."""
+    names = list(names)
+    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
 
 
 def quoted(text: str) -> str:
@@ -82,7 +104,7 @@ def parse(text: str, source: object) -> Field:
     return Field("", fields=list(entries(None, 0)), end=len(text))
 
 
-def edited(text: str, within: Field, edits: list[tuple[int, int, str]]) -> str:
+def edited(text: str, within: Field, edits: list[Edit]) -> str:
     """The field's text, with each (start, end) replaced."""
     pieces, position = [], within.start
     for start, end, replacement in sorted(edits):
