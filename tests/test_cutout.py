@@ -122,6 +122,7 @@ def test_other_kinds_of_image():
         grey.astype(np.uint16) * 257,
         np.dstack([IMAGE, grey]),
         IMAGE.astype(np.uint16) << 8,
+        IMAGE.astype(np.uint16) + 1024,
         Image.fromarray(IMAGE).quantize(32),
     ):
         assert error(cutout(image, BOX).mask, TRUTH) < 0.01

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageCms, ImageDraw
 
 from commands import DENSEGCRF
 from densegcrf.cli import main
@@ -17,6 +17,7 @@ from densegcrf.cutouts.annotations import read_annotations
 from densegcrf.data.classes import read_classes
 from densegcrf.data.lists import read_list
 from drawn_photos import BOX, error, photo
+from image_files import save, stored
 
 IMAGE, TRUTH = photo()
 ONE = "a.png --box 20 12 100 78"
@@ -71,11 +72,40 @@ def test_nothing_is_replaced_unasked(run):
     assert "is an input" in run(f"{ONE} --mask a.png --overwrite", 1)
 
 
+def test_a_cutout_keeps_the_colour_profile(run):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(IMAGE).save("a.png", icc_profile=profile)
+    run(f"{ONE} --out o.png")
+    with Image.open("o.png") as cut:
+        assert cut.info["icc_profile"] == profile
+
+
+def test_strokes_and_boxes_on_a_turned_photo(run):
+    save("photos/a.png", IMAGE, 3)
+    layer = np.zeros((*TRUTH.shape, 4), np.uint8)
+    layer[23:26, 45:75], layer[5:85, 4:7] = (0, 255, 0, 255), (255, 0, 0, 255)
+    save("s.png", stored(layer, 3))
+    write("boxes.csv", f"{HEADER}a.png,20,12,100,78,ring\n")
+    for line in ("photos/a.png --strokes s.png --mask m.png", MANY):
+        assert "--drawn-on upright or --drawn-on stored" in run(line, 1)
+        run(f"{line} --drawn-on stored")
+    assert error(pixels("m.png") > 0, TRUTH) < 0.02
+    (pair,) = read_list(Path("out/train.txt"))
+    assert error(pair.read(read_classes(Path("out/classes.txt")))[1], TRUTH) < 0.01
+
+
+def test_a_box_on_the_stored_pixels_is_known_by_its_photos_size(run):
+    save("photos/a.png", np.pad(IMAGE, ((0, 60), (0, 70), (0, 0)), "edge"), 6)
+    write("boxes.csv", "file,width,height,xmin,ymin,xmax,ymax\na.png,150,190,12,90,78,170\n")
+    run(MANY)
+    assert error(pixels("out/labels/a.png")[:90, :120], TRUTH) < 0.01
+
+
 def test_turned_deep_and_transparent_files(run):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(IMAGE)).save("turned.png", exif=exif)
-    Image.fromarray(IMAGE[..., 0].astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(IMAGE[..., 0].astype(np.uint16) + 1024).save("deep.png")
     alpha = np.full(TRUTH.shape, 200, np.uint8)
     alpha[60:] = 0
     Image.fromarray(np.dstack([IMAGE, alpha])).save("clear.png")
@@ -142,17 +172,36 @@ def test_boxes_become_what_train_reads(run):
 def test_bad_rows_are_listed_and_the_rest_kept(run):
     write("photos/broken.jpg", "not a photo")
     write("names.txt", "background\nring\n")
-    bad = [f"gone.png,{RING},ring", "a.png,1,2,x,4,ring", "a.png,500,500,600,600,ring"]
-    bad += [f"d.png,{RING},rang", f'"a.png,{RING},ring', "b c.png"]
-    write("boxes.csv", HEADER + "\n".join([*bad, f"broken,{RING},ring", f"a.png,{RING},ring"]))
+    bad = [f"gone.png,{RING},ring", "0.png,1,2,x,4,ring", "1.png,500,500,600,600,ring"]
+    bad += [f"d.png,{RING},rang", f'"2.png,{RING},ring', "3.png", "4.png,0.2,0.3,0.9,1.1,ring"]
+    for index in range(5):
+        os.link("a.png", f"photos/{index}.png")
+    good = [f"{name},{RING},ring" for name in ("broken", "a.png", *range(5))]
+    write("boxes.csv", HEADER + "\n".join(bad + good))
     for _ in range(2):  # A resumed run says the same.
         run(f"{MANY} --classes names.txt", 1)
         problems = Path("out/problems.txt").read_text()
-        assert all(f"line {number}: " in problems for number in range(2, 8))
+        assert all(f"line {number}: " in problems for number in range(2, 9))
         assert "broken.jpg" in problems
         assert [pair.image.name for pair in read_list(Path("out/train.txt"))] == ["a.png", "d.png"]
     assert error(pixels("out/labels/a.png"), TRUTH) < 0.01
     assert (pixels("out/labels/d.png")[TRUTH] == 255).all()
+
+
+def test_a_class_file_without_a_background(run):
+    write("boxes.csv", f"{HEADER}a,{RING},ring\n")
+    write("names.txt", "ring\ndog\n")
+    assert "Classes: background, ring, dog." in run(f"{MANY} --classes names.txt")
+    assert error(pixels("out/labels/a.png"), TRUTH) < 0.01
+    write("names.txt", "dog\nring\n")
+    assert "an object or the background" in run(f"{MANY} --classes names.txt", 1)
+
+
+def test_a_csvs_width_and_height_are_the_photos_or_the_boxs(run):
+    rows = f"a,120,90,{RING}\nb c,80,66,{RING}\nd,240,180,{RING}\n"
+    write("boxes.csv", "filename,width,height,xmin,ymin,xmax,ymax\n" + rows)
+    assert "line 4: it is for a photo of 240x180" in run(MANY, 1)
+    assert [pair.image.stem for pair in read_list(Path("out/train.txt"))] == ["a", "b c"]
 
 
 def test_a_second_run_redoes_only_what_changed_and_loses_no_edit(run):
@@ -204,7 +253,7 @@ def test_voc_annotations(run):
         text = f"<filename>old.jpg</filename>{size}<object>{person}</object>"
         write(f"xml/{name}.XML", f"<annotation>{text}</annotation>")
     write("xml/b c.xml", "<annotation><object>")
-    assert read_annotations(Path("xml/a.XML")).rows[0].corners == BOX
+    assert read_annotations(Path("xml/a.XML"))[0].corners == BOX
     printed = run("photos --boxes xml --out out --task voc", 1)
     assert "b c.xml: can't read" in printed
     assert "240x90" in printed
@@ -224,8 +273,7 @@ def test_voc_annotations(run):
 def test_csv_as_people_save_it(tmp_path, text):
     (tmp_path / "b.csv").write_bytes(text.encode())
     found = read_annotations(tmp_path / "b.csv")
-    assert [row[1:4] for row in found.rows] == [(("a b.png",), "ring", BOX)]
-    assert not found.errors
+    assert [row[1:4] for row in found] == [(("a b.png",), "ring", BOX)]
 
 
 def test_ambiguous_csv(run):

@@ -155,7 +155,7 @@ def test_coded_labels_are_written_as_they_are_read(tmp_path, coding, codes):
     np.testing.assert_array_equal(read_labels(path, ignoring), np.where(labels == 2, 255, labels))
 
 
-def test_a_photo_in_both_sets_is_named_and_left_out_of_validation(tmp_path, capsys):
+def test_a_photo_in_both_sets_is_named_and_left_out_of_validation(tmp_path, caplog):
     images.write_labels(tmp_path / "labels.png", LABELS)
     for name, colour in (("a.png", "red"), ("copy.bmp", "red"), ("b.png", "blue")):
         Image.new("RGB", (3, 2), colour).save(tmp_path / name)
@@ -163,7 +163,7 @@ def test_a_photo_in_both_sets_is_named_and_left_out_of_validation(tmp_path, caps
         Pair(tmp_path / n, tmp_path / "labels.png") for n in ("a.png", "copy.bmp", "b.png")
     )
     assert Dataset.checked(THREE, [a], [copy, b]).validation == [b]
-    assert f"{copy.image} is {a.image}" in capsys.readouterr().err
+    assert f"{copy.image} is {a.image}" in caplog.text
     assert Dataset.checked(THREE, [a], [copy]).seen == 1
 
 

@@ -7,8 +7,10 @@ import pytest
 
 from commands import densegcrf, refusal
 from densegcrf.data.images import write_image, write_labels
+from densegcrf.errors import InputError
 from densegcrf.metrics import IoU, gain
-from densegcrf.tasks import Task
+from densegcrf.tasks import TASKS, Task
+from densegcrf.workflows.evaluate import evaluate_folders
 
 
 @pytest.fixture
@@ -43,6 +45,22 @@ def test_refusals(folders):
     assert "same size" in refusal("evaluate", "--task", "voc", *folders)
     (folders[3] / "a.png").unlink()
     assert "no labels for" in refusal("evaluate", "--task", "voc", *folders)
+
+
+@pytest.mark.parametrize(
+    ("task", "truth", "guess", "message"),
+    [
+        (Task.numbered(2), 255, 0, "truth.*masks of 0 and 255"),
+        (Task.numbered(2), 1, 255, "guess.*masks of 0 and 255"),
+        (TASKS["saliency"], 0, 0, "no mask .* has an object"),
+    ],
+)
+def test_masks_with_no_object_are_not_scored(tmp_path, task, truth, guess, message):
+    for name, value in (("truth", truth), ("guess", guess)):
+        (tmp_path / name).mkdir()
+        write_image(tmp_path / name / "a.png", np.uint8([[0, value]]))
+    with pytest.raises(InputError, match=message):
+        evaluate_folders(task, tmp_path / "guess", tmp_path / "truth")
 
 
 def test_saliency_scores_match_their_definition(tmp_path):

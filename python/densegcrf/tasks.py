@@ -9,6 +9,8 @@ from densegcrf.errors import InputError
 IGNORE = 255  # The label of pixels that count in neither the loss nor the score.
 OTHER = -1  # In `Task.codes`, every value that isn't listed.
 CODINGS = ("indices", "ids", "colours", "mask")
+DRAWN_ON = ("upright", "stored")
+TRANSPARENT = ("background", "ignore", "hidden")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Task:
         coding: A label file holds the labels' "indices", raw "ids", "colours", or a "mask" that
             is bright on the object. Masks are scored by max-F and MAE, and the rest by IoU.
         codes: For ids and colours, pairs of a file's value (a colour is 0xRRGGBB) and its label.
+        levels: The stored values that become 0 and 255, in photos of more than 8 bits.
+        drawn_on: Whether labels fit the "upright" photo or its "stored" pixels, where it has an
+            EXIF orientation and their sizes don't tell. With neither, such a pair is refused.
+        transparent: Whether a label file's clear pixels are "background", are to "ignore", or
+            count by their "hidden" value. With none, a file is refused where that matters.
     """
 
     classes: tuple[str, ...]
@@ -29,11 +36,18 @@ class Task:
     head_rates: tuple[int, ...] = (6,)
     coding: str = "indices"
     codes: tuple[tuple[int, int], ...] = ()
+    levels: tuple[int, ...] = ()
+    drawn_on: str = ""
+    transparent: str = ""
 
     def __post_init__(self) -> None:
         _check_class_count(len(self.classes))
-        if self.coding not in CODINGS:
-            raise InputError(f"coding must be {' or '.join(CODINGS)}, not {self.coding}.")
+        choices = {"coding": CODINGS, "drawn_on": DRAWN_ON, "transparent": TRANSPARENT}
+        for name, known in choices.items():
+            if (value := getattr(self, name)) not in (*known, getattr(Task, name)):
+                raise InputError(f"{name} must be {' or '.join(known)}, not {value}.")
+        if self.levels and (len(self.levels) != 2 or self.levels[0] >= self.levels[1]):
+            raise InputError(f"levels are a low value and then a higher one, not {self.levels}.")
 
     @classmethod
     def numbered(cls, count: int) -> Task:

@@ -71,6 +71,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     many.add_argument("--jobs", type=int, metavar="N", help="photos at once (default: one a core)")
     many.add_argument("--overlays", action="store_true", help="also draw the labels on the photos")
     options.add_task(parser)
+    options.add_drawn_on(parser, "--strokes and --boxes")
 
 
 def run(arguments: Namespace) -> None:
@@ -103,7 +104,9 @@ def _one(arguments: Namespace, method: Method) -> None:
     outputs = Outputs(out, arguments.mask, arguments.overlay, arguments.plot, arguments.overwrite)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", CutoutWarning)
-        result = cut_file(arguments.source, box, arguments.strokes, method, outputs)
+        result = cut_file(
+            arguments.source, box, arguments.strokes, method, outputs, arguments.drawn_on
+        )
     for doubt in doubts:
         print(f"warning: {doubt.message}", file=sys.stderr)
     print(f"The object has {result.mask.sum():,} pixels, {result.mask.mean():.1%} of the photo.")
@@ -122,14 +125,19 @@ def _many(arguments: Namespace, method: Method) -> None:
         raise InputError("name a folder for the labels, with --out.")
     classes = options.task_from(arguments).classes if arguments.task or arguments.classes else None
     summary = boxes_to_masks(
-        arguments.source, arguments.boxes, out, method, classes, arguments.jobs, arguments.overlays
+        arguments.source,
+        arguments.boxes,
+        out,
+        method,
+        classes,
+        arguments.jobs,
+        arguments.overlays,
+        arguments.drawn_on,
     )
     states = summary.states
     if usable := states["made"] + states["current"] + states["kept"]:
         print(f"Model-labelled photos in {out}: {usable}, of which {states['made']} are new.")
         print(f"Classes: {', '.join(summary.classes)}.")
-        if states["unboxed"]:
-            print(f"Photos left out, since they have no box: {states['unboxed']}.")
         train = ["train", out / LIST, "--classes", out / CLASSES, "--out", out / "run"]
         print(f"To train on them:\n  {shell_command()} {shlex.join(map(str, train))}", flush=True)
     if summary.notes:

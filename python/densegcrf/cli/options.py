@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from densegcrf.errors import InputError
 from densegcrf.runtime.team import TEAM
-from densegcrf.tasks import TASKS, Task
+from densegcrf.tasks import DRAWN_ON, TASKS, TRANSPARENT, Task
 
 if TYPE_CHECKING:
     from densegcrf.data.dataset import Dataset
@@ -41,6 +42,43 @@ def task_from(arguments: Namespace) -> Task:
     return read_classes(Path(arguments.classes))
 
 
+def add_reading(parser: ArgumentParser, labels: bool = True) -> None:
+    """The options for files that can be read in two ways. Without `labels`, only for photos."""
+    parser.add_argument(
+        "--levels",
+        type=int,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="black and white in photos of more than 8 bits (default: the training photos' range)",
+    )
+    if labels:
+        add_drawn_on(parser, "labels")
+        parser.add_argument(
+            "--transparent",
+            choices=TRANSPARENT,
+            help="what a label file's clear pixels are; hidden takes the value stored under them",
+        )
+
+
+def add_drawn_on(parser: ArgumentParser, what: str) -> None:
+    parser.add_argument(
+        "--drawn-on",
+        choices=DRAWN_ON,
+        default="",
+        help=f"whether {what} fit a photo as its EXIF tag turns it, or as it is stored",
+    )
+
+
+def with_reading(arguments: Namespace, task: Task) -> Task:
+    """The task, with those of `add_reading`'s options that were given."""
+    return replace(
+        task,
+        levels=tuple(arguments.levels or task.levels),
+        drawn_on=getattr(arguments, "drawn_on", None) or task.drawn_on,
+        transparent=getattr(arguments, "transparent", None) or task.transparent,
+    )
+
+
 def add_root(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--root", type=Path, metavar="DIR", help="where a list's paths start, or its ids' tree"
@@ -59,6 +97,7 @@ def add_data(parser: ArgumentParser, optional: bool = False) -> None:
         "--val-split", type=float, metavar="FRACTION", help="hold out some of DATA for validation"
     )
     parser.add_argument("--val-labels", type=Path, metavar="DIR", help="(default: as --labels)")
+    add_reading(parser)
 
 
 def dataset_from(arguments: Namespace, task: Task) -> Dataset:
@@ -74,7 +113,7 @@ def dataset_from(arguments: Namespace, task: Task) -> Dataset:
         training, validation = split(training, arguments.val_split)
     elif arguments.val:
         validation = find_pairs(arguments.val, arguments.val_labels or labels, root, "val")
-    return Dataset.checked(task, training, validation)
+    return Dataset.checked(with_reading(arguments, task), training, validation)
 
 
 def add_device(parser: ArgumentParser) -> None:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 from xml.etree import ElementTree
@@ -24,6 +21,8 @@ _TITLES = {
     "y2": "y2 ymax bottom",
     "width": "w bboxwidth width",
     "height": "h bboxheight height",
+    "photo width": "imagewidth imgwidth originalwidth width",
+    "photo height": "imageheight imgheight originalheight height",
 }
 _FORM = "`image,x1,y1,x2,y2,class`"
 
@@ -37,6 +36,7 @@ class Annotation(NamedTuple):
         name: The class.
         corners: x1, y1, x2 and y2, from 0 and exclusive. None says that the photo has no object.
         size: The photo's width and height when it was annotated, if that is known.
+        error: Why the box can't be read, if it can't.
     """
 
     where: str
@@ -44,24 +44,17 @@ class Annotation(NamedTuple):
     name: str = ""
     corners: tuple[float, ...] | None = None
     size: tuple[float, ...] | None = None
+    error: str = ""
 
 
-@dataclass
-class Annotations:
-    """The boxes that could be read, and a message for each that couldn't."""
-
-    rows: list[Annotation] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-
-
-def read_annotations(path: Path) -> Annotations:
+def read_annotations(path: Path) -> list[Annotation]:
     """`path` is a CSV file, an XML file, or a folder of XML files."""
-    found = Annotations()
+    found: list[Annotation] = []
     if not path.exists():
         raise InputError(f"{path} doesn't exist. Check the path.")
     if path.is_dir():
         try:
-            files = images.in_folder(path, (".xml",))
+            files = images.in_folder(path, (".xml",), images.SUFFIXES)
         except InputError:
             raise InputError(f"{path} holds no XML files. Name their folder, or a CSV.") from None
     else:
@@ -69,7 +62,7 @@ def read_annotations(path: Path) -> Annotations:
     for file in files:
         if file.stat().st_size > text.MAX_BYTES:
             raise InputError(f"{file} is over {text.MAX_BYTES >> 20} MB. Check the path.")
-        (_read_xml if file.suffix.lower() == ".xml" else _read_csv)(file, found)
+        found += (_read_xml if file.suffix.lower() == ".xml" else _read_csv)(file)
     return found
 
 
@@ -85,20 +78,27 @@ def _numbers(cells: Sequence[str | None], thousands: str = ",") -> tuple[float, 
     return tuple(float(str(cell).replace(",", ".")) for cell in cells)
 
 
+def _coordinates(cells: Sequence[str | None], thousands: str = ",") -> tuple[float, ...]:
+    numbers = _numbers(cells, thousands)
+    if any(numbers) and max(map(abs, numbers)) <= 1:
+        raise InputError("the box seems to be in fractions of the image. Give it in pixels.")
+    return numbers
+
+
 def _class_name(cell: str | None) -> str:
     if not (name := " ".join((cell or "").split())):
         raise InputError("the class is empty. Name it.")
     return name
 
 
-def _read_xml(path: Path, found: Annotations) -> None:
+def _read_xml(path: Path) -> Iterator[Annotation]:
     try:
         root = ElementTree.parse(path).getroot()
+        if root.tag.rpartition("}")[2] != "annotation":
+            raise ValueError("it holds no <annotation>")
     except (ElementTree.ParseError, OSError, ValueError, LookupError) as error:
-        found.errors.append(f"{path}: can't read it as XML: {error}. Export it again.")
-        return
-    if root.tag.rpartition("}")[2] != "annotation":
-        found.errors.append(f"{path}: it holds no <annotation>. Export it as PASCAL VOC.")
+        message = f"can't read it as XML: {error}. Export it as PASCAL VOC."
+        yield Annotation(str(path), (path.stem,), error=message)
         return
     # Files are often renamed after they are annotated, so the name inside comes second.
     names = path.stem, root.findtext("{*}filename", "").strip()
@@ -108,63 +108,55 @@ def _read_xml(path: Path, found: Annotations) -> None:
         size = (0, 0)
     photo = Annotation(str(path), names, size=size if all(size) else None)
     objects = root.findall("{*}object")
-    found.rows += [photo] * (not objects)
+    if not objects:
+        boxed = root.find(".//{*}bndbox") is not None
+        yield photo._replace(error="its boxes are in no <object>. Export it as PASCAL VOC." * boxed)
     for number, item in enumerate(objects, 1):
-        where = f"{path}, object {number}"
+        photo = photo._replace(where=f"{path}, object {number}")
         try:
-            tags = ("xmin", "ymin", "xmax", "ymax")
-            xa, ya, xb, yb = _numbers([item.findtext(f"{{*}}bndbox/{{*}}{tag}") for tag in tags])
-            # VOC counts from 1, and includes both ends.
-            corners = min(xa, xb) - 1, min(ya, yb) - 1, max(xa, xb), max(ya, yb)
             name = _class_name(item.findtext("{*}name"))
-            found.rows.append(photo._replace(where=where, name=name, corners=corners))
+            for box in item.findall("{*}bndbox") or [item]:
+                tags = ("xmin", "ymin", "xmax", "ymax")
+                xa, ya, xb, yb = _coordinates([box.findtext(f"{{*}}{tag}") for tag in tags])
+                # VOC counts from 1, and includes both ends.
+                corners = min(xa, xb) - 1, min(ya, yb) - 1, max(xa, xb), max(ya, yb)
+                yield photo._replace(name=name, corners=corners)
         except InputError as error:
-            found.errors.append(f"{where}: {error}")
+            yield photo._replace(error=str(error))
 
 
-def _read_csv(path: Path, found: Annotations) -> None:
-    try:
-        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from None
-    start, delimiter, titles, columns = _header(path, lines)
-    for number, line in enumerate(lines[start:], start + 1):
-        where = f"{path}, line {number}"
+def _read_csv(path: Path) -> Iterator[Annotation]:
+    separator, table = text.read_table(path, ",;\t|")
+    start, columns = _header(path, [cells for _, cells in table[:100]])
+    titles = table[start][1]
+    for number, cells in table[start + 1 :]:
+        where, short = f"{path}, line {number}", len(cells) <= max(columns.values())
+        if not any(cells) or cells == titles or (short and cells[0].startswith("#")):
+            continue
         try:
-            cells = _cells(line, delimiter)
-            short = len(cells) <= max(columns.values())
-            if not any(cells) or cells == titles or (short and line.startswith("#")):
-                continue
             if short:
                 raise InputError("it has too few cells. Check for a stray quote or line break.")
             if any(cells[len(titles) :]):
                 raise InputError(
-                    f"it has more cells than the header. Quote any with {delimiter!r}."
+                    f"it has more cells than the header. Quote any with {separator!r}."
                 )
             row = {column: cells[index] for column, index in columns.items()}
-            found.rows.append(_annotation(where, row, ",." if delimiter == ";" else ","))
+            yield _annotation(where, row, ",." if separator == ";" else ",")
         except InputError as error:
-            found.errors.append(f"{where}: {error}")
+            # The cells may have shifted or run together, so any file's name may be the photo's.
+            parts = separator.join(cells).split(separator)
+            names = [part.strip() for part in parts if part.lower().endswith(images.SUFFIXES)]
+            own = cells[columns["image"] :][:1]
+            yield Annotation(where, (*own, *names, *parts[:1] * short), error=str(error))
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    """Of one line, so that a stray quote spoils no other."""
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise InputError(f"can't read the line: {error}. Save the file as CSV in UTF-8.") from None
-    return [cell.strip() for cell in cells]
-
-
-def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str], dict[str, int]]:
-    """The header's line number, its delimiter, its titles, and each known column's index."""
-    for number, line in enumerate(lines[:100], 1):
-        for delimiter in ",;\t|":
-            titles = _cells(line[:10_000].replace("\0", "?"), delimiter)
-            columns = dict(_columns([re.sub(r"[\W_]", "", title).lower() for title in titles]))
-            far = {"x2", "y2"} <= set(columns) or {"width", "height"} <= set(columns)
-            if {"image", "x1", "y1"} <= set(columns) and far:
-                return number, delimiter, titles, columns
+def _header(path: Path, rows: list[list[str]]) -> tuple[int, dict[str, int]]:
+    """Which of the rows is the header, and each known column's index."""
+    for index, titles in enumerate(rows):
+        columns = dict(_columns(list(map(text.plain, titles))))
+        far = {"x2", "y2"} <= set(columns) or {"width", "height"} <= set(columns)
+        if {"image", "x1", "y1"} <= set(columns) and far:
+            return index, columns
     raise InputError(
         f"{path} has no header that names the columns. Start it with a line like {_FORM}, or "
         "`image,x,y,width,height,class`, and save it as CSV in UTF-8."
@@ -187,6 +179,16 @@ def _annotation(where: str, row: dict[str, str], thousands: str) -> Annotation:
     ]
     if not any(cells) and not row.get("class"):
         return Annotation(where, (row["image"],))
-    x1, y1, x2, y2 = _numbers(cells, thousands)
+    x1, y1, x2, y2 = _coordinates(cells, thousands)
     corners = (x1, y1, x2, y2) if by_corners else (x1, y1, x1 + x2, y1 + y2)
-    return Annotation(where, (row["image"],), _class_name(row.get("class", _UNNAMED)), corners)
+    size = _size(row, "photo ", thousands)
+    if by_corners and not size and (size := _size(row, "", thousands)):
+        # Beside two corners, a width and a height are the photo's, unless they are the box's.
+        size = None if abs(size[0] - abs(x2 - x1)) + abs(size[1] - abs(y2 - y1)) <= 2 else size
+    name = _class_name(row.get("class", _UNNAMED))
+    return Annotation(where, (row["image"],), name, corners, size)
+
+
+def _size(row: dict[str, str], prefix: str, thousands: str) -> tuple[float, ...] | None:
+    size = _numbers([row.get(prefix + side) or "0" for side in ("width", "height")], thousands)
+    return size if all(size) else None

@@ -70,7 +70,7 @@ def cutout(
 
     Args:
         image: H x W x 3 in RGB, or grey, or with an alpha channel, which is ignored. Of 8 or 16
-            bits.
+            bits, whose own range is then stretched to 8.
         box: (x1, y1, x2, y2), with x2 and y2 exclusive. All that is outside is background.
         method: "auto", for the best masks in the least time; "grabcut", with Gaussian mixtures;
             "em", with histograms; or "dual", which also bounds the energy from below.
@@ -117,5 +117,5 @@ def _photo(image: ArrayLike) -> Photo:
             f"the image holds {values.dtype}, whose range is unknown. Scale it to 0..255, and "
             "convert it to uint8."
         )
-    colours = values[..., :3] if values.shape[2] > 2 else values[..., :1].repeat(3, axis=2)
-    return np.ascontiguousarray(colours >> 8 if values.itemsize == 2 else colours, np.uint8)
+    colours = values[..., :3] if values.shape[2] > 2 else values[..., 0]
+    return np.ascontiguousarray(images.rgb(colours))

@@ -33,7 +33,8 @@ class Box(NamedTuple):
                 f"a box is four numbers, x1, y1, x2 and y2, not {corners!r}."
             ) from None
         shown = "the box ({:g}, {:g}, {:g}, {:g})".format(*corners)
-        if all(0 <= value <= 1 for value in corners) and any(value % 1 for value in corners):
+        # A corner plus a size can reach 2, and VOC's corners lose 1.
+        if all(abs(value) <= 2 for value in corners) and any(value % 1 for value in corners):
             raise InputError(f"{shown} seems to be in fractions of the image. Give it in pixels.")
         if xa == xb or ya == yb:
             raise InputError(f"{shown} has no area. Give two opposite corners: x1, y1, x2, y2.")

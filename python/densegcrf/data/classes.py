@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import csv
+import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from densegcrf.data.text import read_lines
+from densegcrf.data.text import plain, read_table
 from densegcrf.errors import InputError
 from densegcrf.tasks import IGNORE, OTHER, Task
 
 _IGNORED = "ignore"
-_TITLES = {"name", "names", "class", "classes", "label", "labels", "category", "class name", "id"}
+_BACKGROUNDS = ("background", "bg")
+_TITLE = re.compile(r"(class|label|category|)(name|id|)s?(?<=.)|classes|categories")
+# A line may start with its colour. One of 3 or 8 digits is then refused, and not skipped.
+_COMMENT = r"(?i:#(?![0-9a-f]{6}[ ,;\t]|([0-9a-f]{3}|[0-9a-f]{8}) *[,;\t]))"
 _FORMS = "Write `name`, `name, id`, `name, #rrggbb` or `name, red, green, blue`"
+_log = logging.getLogger(__name__)
 
 
 class _Row(NamedTuple):
@@ -28,13 +32,18 @@ def read_classes(path: Path) -> Task:
 
     The name `ignore` gives a code whose pixels don't count, and its code `*` means all others.
     """
-    lines = read_lines(path)
-    unquoted = "".join(re.sub(r'"[^"]*"', "", line) for _, line in lines)
-    separator = max(",;\t", key=unquoted.count)
-    table = [(f"{path}, line {number}", _cells(line, separator)) for number, line in lines]
-    if table and _is_header(*table[0]):
+    table = [
+        (f"{path}, line {number}", [cell for cell in cells if cell] or [""])
+        for number, cells in read_table(path, ",;\t", _COMMENT)[1]
+    ]
+    # labelme starts its file with a line that stands for no label.
+    if table and (table[0][1] == ["__ignore__"] or _is_header(*table[0], table[1:])):
         del table[0]
     rows = [_row(where, cells) for where, cells in table]
+    for index, (where, cells) in enumerate(table):
+        if len(cells) < 3 and " ".join(cells) == "0 0 0 Void" and len(rows) > 2:
+            _log.warning(f"{where}: Void is ignored, as in CamVid. A class is `Void, #000000`.")
+            rows[index] = rows[index]._replace(name=_IGNORED)
     names = tuple(dict.fromkeys(row.name for row in rows if row.name.lower() != _IGNORED))
     if not 2 <= len(names) <= IGNORE:
         raise InputError(f"{path} must name 2 to {IGNORE} classes, one a line, not {len(names)}.")
@@ -53,15 +62,16 @@ def read_classes(path: Path) -> Task:
     return Task(names, coding=coding, codes=tuple(codes.items()))
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line[:4096]], delimiter=separator, skipinitialspace=True))
-    return [cell.strip() for cell in cells if cell.strip()] or [""]
+def is_background(name: str) -> bool:
+    return plain(name) in _BACKGROUNDS
 
 
-def _is_header(where: str, cells: list[str]) -> bool:
-    titles = [cell.lower().replace("_", " ") for cell in cells]
-    if len(cells) < 2 or not _TITLES.intersection(titles) or _code(cells[1:]) or _code(cells[:-1]):
+def _is_header(where: str, cells: list[str], below: list[tuple[str, list[str]]]) -> bool:
+    titles = list(map(plain, cells))
+    if not any(map(_TITLE.fullmatch, titles)) or _code(cells[1:]) or _code(cells[:-1]):
         return False
+    if len(cells) == 1:  # "Label" or "name" could be a class, but hardly one before the background.
+        return bool(below) and (is_background(below[0][1][0]) or len(below[0][1]) > 1)
     channels = "".join(t[0] for t in titles if t in ("r", "g", "b", "red", "green", "blue", "bgr"))
     if channels not in ("", "rgb"):
         raise InputError(f"{where}: put the colour's columns in the order red, green, blue.")
@@ -69,8 +79,13 @@ def _is_header(where: str, cells: list[str]) -> bool:
 
 
 def _row(where: str, cells: list[str]) -> _Row:
+    spaced = re.fullmatch(r"(#[0-9a-fA-F]{6}|[0-9]+ +[0-9]+ +[0-9]+) +(.+)", cells[0])
+    if len(cells) == 1 and spaced:
+        cells = list(spaced.groups())
     if len(cells) == 1 and cells[0]:
         return _Row(where, cells[0])
+    if cells[0][:1] == "#" and _code(cells[:1]) and _code(cells[1:]):
+        raise InputError(f"{where}: is {cells[0]} a colour, or a comment? {_FORMS}, or `# ...`.")
     if cells[0].lower() == _IGNORED and cells[1:] == ["*"]:
         return _Row(where, cells[0], "*")
     for name, rest in ((cells[0], cells[1:]), (cells[-1], cells[:-1])):
@@ -95,10 +110,13 @@ def _code(cells: list[str]) -> tuple[str, int] | None:
 def _check_bare_names(path: Path, rows: list[_Row]) -> None:
     """A line's position is its label, so anything that could shift or hide one is refused."""
     names = [row.name for row in rows]
-    if names[0].lower() in _TITLES:
-        raise InputError(f"{rows[0].where}: is {names[0]!r} a title? Delete it, or rename it.")
+    if _TITLE.fullmatch(plain(names[0])) or (is_background(names[1]) > is_background(names[0])):
+        raise InputError(
+            f"{rows[0].where}: is {names[0]!r} a title, or class 0? Delete it, or give every line "
+            "its id, as in `road, 7`."
+        )
     for index, row in enumerate(rows):
-        if row.name in names[:index] or row.name.lower() == _IGNORED:
+        if row.name in names[:index] or plain(row.name) == _IGNORED:
             raise InputError(
                 f"{row.where}: without codes, each line is one class, so {row.name!r} can't stand "
                 "here. Give every line its id, as in `road, 7`."

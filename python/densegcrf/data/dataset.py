@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Iterable, NamedTuple, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 import numpy as np
 from tqdm import tqdm
 
+from densegcrf.data import depth, images, labels
 from densegcrf.data.lists import Pair
+from densegcrf.data.text import some
 from densegcrf.errors import InputError
 from densegcrf.tasks import IGNORE, Task
 
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _MAX_WEIGHT_RATIO = 20
+_log = logging.getLogger(__name__)
 
 
 class _Facts(NamedTuple):
     content: bytes  # A digest of the photo's pixels.
     counts: NDArray[np.int64]
     size: tuple[int, ...]
+    span: depth.Levels
 
 
 @dataclass(frozen=True)
@@ -50,30 +54,36 @@ class Dataset:
         """Reads every file, so that a bad one is named now and not hours into training.
 
         A photo that is in both sets, under any name, is named and left out of validation.
+        If the task has no levels, those of the training photos are measured.
         """
-        facts = inspect([*training, *validation], task)
-        pixels = np.sum([facts[pair].counts for pair in training], axis=0)
+        facts, known = _read([*training, *validation], task), slice(len(task.classes))
+        if not task.levels:
+            task = replace(task, levels=depth.measured({p.image: facts[p].span for p in training}))
+            if task.levels:
+                _log.info("The photos' values from %d to %d become 0 to 255.", *task.levels)
+        for pairs in (training, validation):
+            _review({pair: facts[pair] for pair in pairs}, task)
+        pixels = np.sum([facts[pair].counts[known] for pair in training], axis=0)
         if np.count_nonzero(pixels) < 2:
-            raise InputError(
-                f"the labels hold fewer than two classes; {IGNORE} means 'ignore'. If they are "
-                "masks of 0 and 255, use --task saliency, or a class file that gives those ids."
+            raise InputError("the labels hold fewer than two classes. Check --task or --classes.")
+        if absent := [name for name, count in zip(task.classes, pixels) if not count]:
+            shifted = task.coding == "indices" and not pixels[-1]
+            _log.warning(
+                f"No training pixel has the class {', '.join(absent)}."
+                + f" If {task.classes[0]!r} is the class file's title, delete it." * shifted
             )
-        absent = [name for name, count in zip(task.classes, pixels) if not count]
-        if absent:
-            print(f"No training pixel has the class {', '.join(absent)}.", file=sys.stderr)
         trained = {facts[pair].content: pair.image for pair in training}
         unseen = [pair for pair in validation if facts[pair].content not in trained]
         if len(unseen) < len(validation):
             twins = ((pair.image, trained.get(facts[pair].content)) for pair in validation)
-            print(
+            _log.warning(
                 f"{len(validation) - len(unseen)} of {len(validation)} validation images are in "
-                "both training and validation, so",
-                "they are left out of validation:" if unseen else "the scores will flatter:",
-                _some(f"{a}" if a == b else f"{a} is {b}" for a, b in twins if b),
-                file=sys.stderr,
+                "both training and validation, so "
+                + ("they are left out of validation:" if unseen else "the scores will flatter:")
+                + some(f"{a}" if a == b else f"{a} is {b}" for a, b in twins if b)
             )
         kept = unseen or list(validation)
-        if kept and not any(facts[pair].counts.any() for pair in kept):
+        if kept and not any(facts[pair].counts[known].any() for pair in kept):
             raise InputError(f"every validation label is {IGNORE} (ignore). Use other images.")
         largest = max((facts[pair].size for pair in kept), key=np.prod, default=(0, 0))
         seen = len(kept) - len(unseen)
@@ -109,14 +119,29 @@ def digest(pairs: Sequence[Pair]) -> str:
 
 def inspect(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
     """Reads every pair, and raises one error that names the bad ones."""
+    facts = _read(pairs, task)
+    _review(facts, task)
+    return facts
 
+
+def _review(facts: dict[Pair, _Facts], task: Task) -> None:
+    labels.check_counts({pair.labels: own.counts for pair, own in facts.items()}, task)
+    doubts = [depth.doubt(pair.image, own.span, task.levels) for pair, own in facts.items()]
+    if doubts := list(filter(None, doubts)):
+        _log.warning(f"{len(doubts)} photos may need other --levels:{some(doubts)}")
+
+
+def _read(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
     def read(pair: Pair) -> _Facts | InputError:
         try:
-            image, labels = pair.read(task)
+            photo = images.read_photo(pair.image)
+            truth = labels.read_labels(pair.labels, task, photo)
         except InputError as error:
             return error
-        counts = np.bincount(labels.ravel(), minlength=256)[: len(task.classes)]
-        return _Facts(hashlib.sha256(image.tobytes()).digest(), counts, labels.shape)
+        span = depth.span(photo.colours)
+        pixels = photo.colours.astype(np.int32) if span else images.rgb(photo.colours)
+        content = hashlib.sha256(pixels.tobytes()).digest()
+        return _Facts(content, labels.count(truth), truth.shape, span)
 
     unique = list(dict.fromkeys(pairs))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -125,10 +150,5 @@ def inspect(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
         )
     errors = [str(result) for result in results if isinstance(result, InputError)]
     if errors:
-        raise InputError(f"{len(errors)} of {len(unique)} pairs can't be used:{_some(errors)}")
+        raise InputError(f"{len(errors)} of {len(unique)} pairs can't be used:{some(errors)}")
     return {pair: facts for pair, facts in zip(unique, results) if isinstance(facts, _Facts)}
-
-
-def _some(lines: Iterable[str]) -> str:
-    listed = list(lines)
-    return "\n  ".join(["", *listed[:20], *["..."] * (len(listed) > 20)])

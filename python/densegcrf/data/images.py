@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Iterator
+from typing import TYPE_CHECKING, Any, Sequence
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from densegcrf import atomic
+from densegcrf.data import decoding, depth, text
+from densegcrf.data.depth import to_8_bits as to_8_bits
 from densegcrf.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+    from densegcrf.tasks import Task
+
+SUFFIXES = (
+    *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm"),
+    *(".tif", ".tiff", ".webp"),
+)
 PREDICTION = "densegcrf predict"  # The Software field of the PNGs that may be replaced.
+CUTOUT = "densegcrf cutout"  # The key of the text in labels that were made from boxes.
+_LITTER = ("._", ".DS_Store", "Thumbs.db", "desktop.ini")  # What file managers leave.
+_log = logging.getLogger(__name__)
 
 
 def _voc_palette() -> NDArray[np.uint8]:
@@ -32,47 +42,71 @@ PALETTE = _voc_palette()
 BRIGHT_PALETTE = (PALETTE * 1.7).clip(0, 255).astype(np.uint8)
 
 
-@contextmanager
-def _opened(path: Path | str) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except FileNotFoundError:
-        raise InputError(f"{path} doesn't exist. Check the path.") from None
-    except (InputError, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(f"{path} is too large: {error} Cut it into parts.") from None
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
-        raise InputError(f"can't read {path} as an image: {error}. Replace the file.") from None
+def read_image(path: Path | str, levels: Sequence[int] = ()) -> NDArray[np.uint8]:
+    """H x W x 3 in RGB, turned as its EXIF tag says.
+
+    In a photo of more than 8 bits, the two `levels` become 0 and 255. They default to its own.
+    """
+    return rgb(read_photo(Path(path)).colours, levels)
 
 
-def read_stored(path: Path | str, lossless: bool = False) -> Image.Image:
-    """The image in its own mode, turned as its EXIF tag says."""
-    with _opened(path) as stored:
-        if lossless and stored.format in ("JPEG", "MPO"):
-            raise InputError(f"{path} is a JPEG, which blurs labels. Export the labels as PNG.")
-        if stored.mode == "LAB":
-            raise InputError(f"{path} is in Lab colours. Save it in RGB.")
-        return ImageOps.exif_transpose(stored)
+def read_for(path: Path, task: Task) -> NDArray[np.uint8]:
+    """As `read_image`, for a run to label: the photo must suit the run's levels."""
+    colours = read_photo(path).colours
+    if doubt := depth.doubt(path, depth.span(colours), task.levels):
+        low, high = task.levels
+        if colours.dtype != np.uint8 and ((colours < low) | (colours > high)).mean() > 0.95:
+            raise InputError(f"{doubt} Say which values are black and white, with --levels.")
+        _log.warning(doubt)
+    return rgb(colours, task.levels)
 
 
-def read_image(path: Path | str) -> NDArray[np.uint8]:
-    """H x W x 3 in RGB, turned as its EXIF tag says."""
-    image = read_stored(path)
-    if image.mode == "F":
+def read_photo(path: Path) -> decoding.Decoded:
+    photo = decoding.decode(path)
+    if photo.values.dtype.kind == "f":
         raise InputError(f"{path} holds floats, whose range is unknown. Save it with 8 or 16 bits.")
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip rather than scale.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    return np.asarray(image.convert("RGB"))
+    return photo
 
 
-def check_same_size(
-    path: Path, image: NDArray[np.uint8], labels_path: Path, labels: NDArray[np.uint8]
-) -> None:
-    if image.shape[:2] != labels.shape:
+def rgb(colours: NDArray[Any], levels: Sequence[int] = ()) -> NDArray[np.uint8]:
+    """H x W x 3 in 8 bits, from grey or RGB of any depth."""
+    values = to_8_bits(colours, levels)
+    return values if values.ndim == 3 else np.dstack([values] * 3)
+
+
+def turn_for(
+    photo: decoding.Decoded, name: Path | str, shape: Sequence[float] | None, drawn_on: str
+) -> int:
+    """The EXIF orientation that fits something to the upright photo that it was drawn on.
+
+    Some tools show a photo upright, and others as it is stored. `shape` is that of the canvas.
+    """
+    height, width = photo.values.shape[:2]
+    if photo.orientation > 4 and height != width and shape and not drawn_on:
+        drawn_on = "stored" if tuple(shape) == (width, height) else "upright"
+    if photo.orientation > 1 and not drawn_on:
         raise InputError(
-            f"{path} is {image.shape[1]}x{image.shape[0]}, but {labels_path} is "
+            f"{photo.path} has EXIF orientation {photo.orientation}. Does {name} fit the photo as "
+            "viewers turn it, or as it is stored? Say with --drawn-on upright or --drawn-on stored."
+        )
+    return photo.orientation if drawn_on == "stored" else 1
+
+
+def fitted(
+    values: NDArray[Any], layer: decoding.Decoded, photo: decoding.Decoded, drawn_on: str
+) -> NDArray[Any]:
+    """`values`, which were read from `layer`, turned to fit the photo."""
+    ours = CUTOUT in layer.info or layer.info.get("Software") == PREDICTION
+    if layer.orientation == 1 and not ours:
+        values = decoding.turned(values, turn_for(photo, layer.path, values.shape[:2], drawn_on))
+    check_same_size(photo.path, photo.values, layer.path, values)
+    return values
+
+
+def check_same_size(path: Path, image: NDArray[Any], other: Path, labels: NDArray[Any]) -> None:
+    if image.shape[:2] != labels.shape[:2]:
+        raise InputError(
+            f"{path} is {image.shape[1]}x{image.shape[0]}, but {other} is "
             f"{labels.shape[1]}x{labels.shape[0]}. Give them the same size and orientation."
         )
 
@@ -91,20 +125,22 @@ def write_image(path: Path, image: NDArray[np.uint8], prediction: bool = False) 
     write_png(path, Image.fromarray(image), prediction)
 
 
-def write_png(path: Path, image: Image.Image, prediction: bool = False) -> None:
+def write_png(
+    path: Path, image: Image.Image, prediction: bool = False, profile: bytes | None = None
+) -> None:
     """`prediction` marks the file as one that a later prediction may replace."""
-    text = PngImagePlugin.PngInfo()
+    texts = PngImagePlugin.PngInfo()
     if prediction:
-        text.add_text("Software", PREDICTION)
+        texts.add_text("Software", PREDICTION)
     # Photos gain little from harder compression, and take several times as long.
     level = 1 if image.mode.startswith("RGB") else 6
     with atomic.replacing(path) as partial:
-        image.save(partial, "PNG", pnginfo=text, compress_level=level)
+        image.save(partial, "PNG", pnginfo=texts, compress_level=level, icc_profile=profile)
 
 
 def is_prediction(path: Path) -> bool:
     try:
-        with _opened(path) as image:
+        with decoding.opened(path) as image:
             return bool(image.info.get("Software") == PREDICTION)
     except InputError:
         return False
@@ -117,17 +153,27 @@ def overlay(
     return np.where(labels[..., None] == 0, image, image // 2 + (palette // 2)[labels])
 
 
-def in_folder(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    """The folder's own image files, without hidden ones such as macOS leaves."""
+def in_folder(
+    folder: Path, suffixes: tuple[str, ...] = SUFFIXES, expected: tuple[str, ...] = ()
+) -> list[Path]:
+    """The folder's own image files. All else is named in the log, but for `expected` endings."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Check the path.")
-    paths = sorted(
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in suffixes and not path.name.startswith(".")
+    paths, others = [], []
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in suffixes and path.name[0] != "." and not path.is_dir():
+            paths.append(path)
+        elif not path.name.startswith(_LITTER) and not path.name.lower().endswith(expected):
+            others.append(path.name + "/" * path.is_dir())
+    passed = (
+        f"Passed over {len(others)} in {folder}, since only its own visible files ending in "
+        f"{' '.join(suffixes)} are read:{text.some(others)}"
     )
     if not paths:
-        raise InputError(f"{folder} holds no images. Name the folder that the files are in.")
+        remedy = "Name the folder that the files are in, or convert them."
+        raise InputError(f"{folder} holds no images. {remedy}" + f" {passed}" * bool(others))
+    if others:
+        _log.warning(passed)
     return paths
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
 from PIL import Image
 
-from densegcrf.data import images, matlab
+from densegcrf.data import depth, images, matlab, text
+from densegcrf.data.decoding import Decoded, decode
 from densegcrf.errors import InputError
 from densegcrf.tasks import IGNORE, OTHER, Task
 
@@ -18,48 +20,114 @@ if TYPE_CHECKING:
 
 SUFFIXES = (*images.SUFFIXES, ".mat")
 _UNKNOWN = 256
+_log = logging.getLogger(__name__)
 
 
-def read_labels(path: Path, task: Task) -> NDArray[np.uint8]:
-    """H x W class indices, with 255 for the pixels to ignore."""
-    if task.coding == "mask":
-        return (read_map(path) >= 128).astype(np.uint8)
+def read_labels(path: Path, task: Task, photo: Decoded | None = None) -> NDArray[np.uint8]:
+    """H x W class indices, with 255 for the pixels to ignore, made to fit the photo if given."""
     if path.suffix.lower() == ".mat":
-        values = matlab.read_values(path, task)
+        file = Decoded(path, matlab.read_values(path, task), None, None, 1, {})
     else:
-        image = images.read_stored(path, lossless=True)
-        values = _colours(image) if task.coding == "colours" else _numbers(path, image)
+        file = decode(path)
+    labels = _mask(file) if task.coding == "mask" else _classes(file, task)
+    return images.fitted(labels, file, photo, task.drawn_on) if photo else labels
+
+
+def read_map(path: Path) -> NDArray[np.uint8]:
+    """A saliency map or mask, from 0 to 255. One that holds just 0 and 1 is stretched."""
+    return _map(decode(path))
+
+
+def count(labels: NDArray[np.uint8]) -> NDArray[np.int64]:
+    return np.bincount(labels.ravel(), minlength=IGNORE + 1)
+
+
+def check_counts(counts: Mapping[Path, NDArray[np.int64]], task: Task) -> None:
+    """Refuses a set of masks whose objects were all read as pixels to ignore."""
+    masks = [path for path, own in counts.items() if own[IGNORE] and not own[1:IGNORE].any()]
+    remedy = "If they are masks of 0 and 255, use --task saliency, or a class file with those ids."
+    if masks and not any(own[1:IGNORE].any() for own in counts.values()):
+        raise InputError(
+            f"{masks[0]} and its set hold no class but {task.classes[0]!r}, since {IGNORE} means "
+            f"'ignore'. {remedy}"
+        )
+    if masks and task.coding == "indices" and len(task.classes) == 2:
+        _log.warning(f"{len(masks)} files hold only 0 and 'ignore'. {remedy}{text.some(masks)}")
+
+
+def _classes(file: Decoded, task: Task) -> NDArray[np.uint8]:
+    path, table = file.path, _table(task)
+    if file.info.get("format") in ("JPEG", "MPO"):
+        raise InputError(f"{path} is a JPEG, which blurs labels. Export the labels as PNG.")
+    values = _colours(file) if task.coding == "colours" else _numbers(file)
     if values.dtype.kind == "f" and (values != values.round()).any():
         raise _unknown(path, task, values[values != values.round()][0])
-    table = _table(task)
     if values.min() < 0 or values.max() >= len(table):
         raise _unknown(path, task, values.min() if values.min() < 0 else values.max())
     labels = table[values if values.dtype.kind == "u" else values.astype(np.int32)]
+    # A palette's index means the same, whether or not it is shown.
+    shown = file.table is None or task.coding == "colours"
+    if file.alpha is not None and shown and task.transparent != "hidden":
+        clear = file.alpha == 0
+        if not task.transparent and clear.any() and not np.array_equal(clear, labels == 0):
+            raise InputError(
+                f"{path} has transparent pixels. Are they {task.classes[0]!r}, or unlabelled? Say "
+                "with --transparent background or --transparent ignore."
+            )
+        labels[clear] = IGNORE if task.transparent == "ignore" else 0
     if labels.max() == _UNKNOWN:
         raise _unknown(path, task, values[labels == _UNKNOWN][0])
     return np.asarray(labels, np.uint8)
 
 
-def read_map(path: Path) -> NDArray[np.uint8]:
-    """A saliency map or mask, from 0 to 255. One that holds just 0 and 1 is stretched."""
-    image = images.read_stored(path)
-    if image.mode == "P" and np.ptp(np.asarray(image.convert("RGB")), axis=2).any():
-        return np.where(np.asarray(image) > 0, 255, 0).astype(np.uint8)  # Indices, in any colours.
-    if image.mode in ("LA", "RGBA") and np.asarray(image)[..., -1].min() < 255:
-        # A mask that is drawn on a transparent ground, in any colour.
-        values = np.asarray(image.convert("LA"), np.uint16)
-        grey, alpha = values[..., 0], values[..., 1]
-        values = alpha if np.ptp(grey[alpha > 0].tolist() or 0) == 0 else grey * alpha // 255
-    elif image.mode[0] in "IF":
-        values = np.asarray(image)
-    else:
-        values = np.asarray(image.convert("L"))
+def _mask(file: Decoded) -> NDArray[np.uint8]:
+    values = _map(file)
+    levels = np.flatnonzero(count(values)).tolist()
+    if len(levels) == 2 and levels[0] == 0:  # One ink on black, however dark.
+        return np.asarray(values > 0, np.uint8)
+    if levels == [0, 1, IGNORE] or (len(levels) > 1 and levels[-1] <= 16):
+        raise InputError(
+            f"{file.path} holds {levels}. Are they grey levels, or classes? Save the object as 255 "
+            "and the rest as 0, or use --classes."
+        )
+    return np.asarray(values >= 128, np.uint8)
+
+
+def _map(file: Decoded) -> NDArray[np.uint8]:
+    values = file.colours
+    if file.table is not None and values.ndim == 3 and np.ptp(values, axis=2).any():
+        drawn = file.values > 0
+        seen = (values.max(axis=2) > 0) & (file.alpha is None or file.alpha > 0)
+        if seen[drawn].all():  # Indices in any colours, unless one is a black or clear ground.
+            return np.asarray(drawn * 255, np.uint8)
+    if file.alpha is not None:  # A mask that is drawn on a transparent ground.
+        inks = values[file.alpha > 0]
+        if (inks == inks[:1]).all():
+            return file.alpha
+        values = (values.T * (file.alpha.T / 255)).T.round()
+    if values.ndim == 3:
+        values = _strength(file.path, values)
     top = values.max()
     if not 0 <= values.min() <= top < 2**16:
-        raise InputError(f"{path} has values outside 0 to 65535. Save it as an 8-bit PNG.")
-    if top <= 1:
-        return np.asarray(np.rint(values * 255.0), np.uint8)
-    return np.asarray(values // 257 if top > 255 else values, np.uint8)
+        raise InputError(f"{file.path} has values outside 0 to 65535. Save it as an 8-bit PNG.")
+    white = 1 if top <= 1 else 2 ** max(8, int(top).bit_length()) - 1
+    return np.asarray(np.rint(values * (255 / white)), np.uint8)
+
+
+def _strength(path: Path, colours: NDArray[Any]) -> NDArray[Any]:
+    """How much of its one ink each pixel has."""
+    bright = colours.max(axis=2)
+    chroma = bright - colours.min(axis=2)
+    if chroma.max() <= bright.max() / 4:
+        return np.asarray(bright)
+    ink = colours.reshape(-1, 3)[chroma.argmax()]
+    # A JPEG's fringes stray from the ink's hue, but they are a small part of it.
+    if abs(colours - bright[..., None] * (ink / ink.max())).max(axis=2).sum() > bright.sum() / 5:
+        raise InputError(
+            f"{path} has several colours, so its object is unknown. Save it as white on black, or "
+            "give --classes a file of `name, #rrggbb` lines."
+        )
+    return np.asarray(np.minimum(bright / ink.max(), 1))
 
 
 def label_image(labels: NDArray[np.uint8], task: Task) -> Image.Image:
@@ -99,25 +167,20 @@ def _table(task: Task) -> NDArray[np.uint16]:
     return table
 
 
-def _colours(image: Image.Image) -> NDArray[np.uint32]:
-    channels = np.asarray(image.convert("RGBA").convert("RGB"), np.uint32)
+def _colours(file: Decoded) -> NDArray[np.uint32]:
+    channels = images.rgb(file.colours, depth.FULL).astype(np.uint32)
     return np.asarray(channels[..., 0] << 16 | channels[..., 1] << 8 | channels[..., 2], np.uint32)
 
 
-def _numbers(path: Path, image: Image.Image) -> NDArray[Any]:
+def _numbers(file: Decoded) -> NDArray[Any]:
     """A palette image gives its indices, not its colours."""
-    values = np.asarray(image)
-    if image.mode == "1":
-        return np.asarray(values != 0, np.uint8)  # Pillow's booleans hold 255.
-    if values.ndim == 2:
-        return values
-    colours = values[..., : 1 if image.mode == "LA" else 3]
-    if (colours != colours[..., :1]).any():
+    values = file.values
+    if values.ndim == 3 and (values != values[..., :1]).any():
         raise InputError(
-            f"{path} holds colours, not class indices. Give --classes a file of `name, #rrggbb` "
-            "lines."
+            f"{file.path} holds colours, not class indices. Give --classes a file of "
+            "`name, #rrggbb` lines."
         )
-    return colours[..., 0]
+    return values[..., 0] if values.ndim == 3 else values
 
 
 def _unknown(path: Path, task: Task, value: Any) -> InputError:

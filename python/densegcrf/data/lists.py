@@ -29,9 +29,9 @@ class Pair(NamedTuple):
     labels: Path
 
     def read(self, task: Task) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-        image, truth = images.read_image(self.image), labels.read_labels(self.labels, task)
-        images.check_same_size(self.image, image, self.labels, truth)
-        return image, truth
+        photo = images.read_photo(self.image)
+        truth = labels.read_labels(self.labels, task, photo)
+        return images.rgb(photo.colours, task.levels), truth
 
 
 def read_list(path: Path, root: Path | None = None) -> list[Pair]:

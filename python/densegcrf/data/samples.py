@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, Sequence, Tuple
 
 import numpy as np
 from PIL import Image
 
+from densegcrf.data.depth import FULL
 from densegcrf.data.lists import Pair, read_list
 from densegcrf.recipes import STRIDE, Conventions
 from densegcrf.tasks import IGNORE, Task
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Sample = Tuple[NDArray[np.float32], NDArray[np.uint8]]
+
+_READING = ("coding", "codes", "levels", "drawn_on", "transparent")
 
 
 def net_input(
@@ -50,11 +53,21 @@ class Samples:
     bgr: bool = False
     coding: str = "indices"
     codes: Sequence[Sequence[int]] = ()
+    # These defaults are how the files of a prototxt without them have always been read.
+    levels: Sequence[int] = FULL
+    drawn_on: str = "upright"
+    transparent: str = "hidden"
+
+    @staticmethod
+    def reading(task: Task) -> dict[str, Any]:
+        """The fields that say how the task's files are read."""
+        return {name: getattr(task, name) for name in _READING}
 
     @functools.cached_property
     def _task(self) -> Task:
-        codes = tuple((code, label) for code, label in self.codes)
-        return replace(Task.numbered(self.class_count), coding=self.coding, codes=codes)
+        fields = {name: getattr(self, name) for name in _READING}
+        fields.update(codes=tuple(map(tuple, self.codes)), levels=tuple(self.levels))
+        return replace(Task.numbered(self.class_count), **fields)
 
     @functools.cached_property
     def pairs(self) -> list[Pair]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import Iterable, Sequence
 
 from densegcrf.data import images, labels
 from densegcrf.data.lists import Pair, locate, read_list, split_paths
-from densegcrf.data.text import read_lines
+from densegcrf.data.text import read_lines, some
 from densegcrf.errors import InputError
 
 # In lower case. Where a tree has several, a file in an earlier one wins.
@@ -17,6 +18,7 @@ _LABEL_FOLDERS = (
     *("labels", "masks", "ground_truth_mask", "gt"),
 )
 _VOC_SETS = Path("ImageSets", "Segmentation")
+_log = logging.getLogger(__name__)
 
 
 def find_pairs(
@@ -38,21 +40,25 @@ def find_pairs(
         if not (label_folder or _are_ids(lines)):
             return read_list(source, root)
         photos = _listed_images(source, lines, root)
-        return _match(
-            photos, [label_folder] if label_folder else _label_folders(_tree(source, root))
-        )
+        folders = [label_folder] if label_folder else _label_folders(_tree(source, root))
+        return _pair_up(photos, _labels_in(folders), folders[0])
     folder = next(iter(_subfolders(source, _IMAGE_FOLDERS)), source)
     if label_folder or folder != source:
         photos = images.in_folder(folder)
-        return _match(photos, [label_folder] if label_folder else _label_folders(source))
-    files = images.in_folder(source, labels.SUFFIXES)
-    suffix = ".mat" if any(file.suffix.lower() == ".mat" for file in files) else ".png"
-    photos = [file for file in files if file.suffix.lower() != suffix]
-    if len(photos) in (0, len(files)):
-        raise InputError(
-            f"{source} holds no labels for its images. Name their folder with --labels."
-        )
-    return _pair_up(photos, images.by_stem(sorted(set(files) - set(photos))), source)
+        folders = [label_folder] if label_folder else _label_folders(source)
+        known = _labels_in(folders)
+    else:
+        files, folders = images.in_folder(source, labels.SUFFIXES), [source]
+        suffix = ".mat" if any(file.suffix.lower() == ".mat" for file in files) else ".png"
+        photos = [file for file in files if file.suffix.lower() != suffix]
+        if len(photos) in (0, len(files)):
+            raise InputError(
+                f"{source} holds no labels for its images. Name their folder with --labels."
+            )
+        known = images.by_stem(sorted(set(files) - set(photos)))
+    if spare := sorted(known[stem] for stem in set(known) - {photo.stem for photo in photos}):
+        _log.warning(f"{len(spare)} label files have no photo in {folder}:{some(spare)}")
+    return _pair_up(photos, known, folders[0])
 
 
 def find_images(source: Path, root: Path | None = None) -> list[Path]:
@@ -115,11 +121,11 @@ def _label_folders(tree: Path) -> list[Path]:
     return [folder for folder in folders if folder.name.startswith(folders[0].name)]
 
 
-def _match(photos: Iterable[Path], folders: Sequence[Path]) -> list[Pair]:
+def _labels_in(folders: Sequence[Path]) -> dict[str, Path]:
     known: dict[str, Path] = {}
     for folder in reversed(folders):
         known.update(images.by_stem(images.in_folder(folder, labels.SUFFIXES)))
-    return _pair_up(photos, known, folders[0])
+    return known
 
 
 def _pair_up(photos: Iterable[Path], known: dict[str, Path], folder: Path) -> list[Pair]:

@@ -1,16 +1,58 @@
-"""Reads the text files that users write."""
+"""Reads the text files that users write, and lists things for them."""
 
 from __future__ import annotations
 
+import csv
+import re
 from pathlib import Path
+from typing import Iterable
 
 from densegcrf.errors import InputError
 
 MAX_BYTES = 256 << 20
+_EMPTY = ",;\t "  # A spreadsheet saves an empty cell as its separator.
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """Each line that is neither blank nor a comment, stripped, with its number."""
+    return [(number, line.strip().strip(_EMPTY)) for number, line in _lines(path, "#")]
+
+
+def read_table(
+    path: Path, separators: str, comment: str = "$"
+) -> tuple[str, list[tuple[int, list[str]]]]:
+    """The separator of a CSV file, and the number and cells of each line.
+
+    A line that starts with the pattern `comment` is left out. A stray quote spoils no other line.
+    """
+    lines = _lines(path, comment)
+    bare = [re.sub(r'"[^"]*"', "", line).strip() for _, line in lines[:1000]]
+
+    def evidence(mark: str) -> tuple[int, bool, int]:
+        """Semicolons are used where commas are within the cells."""
+        return sum(mark in line for line in bare), mark == ";", "".join(bare).count(mark)
+
+    mark = max(separators, key=evidence) if set(separators) & set("".join(bare)) else ","
+    rows = (
+        (number, next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True)))
+        for number, line in lines
+    )
+    return mark, [(number, [cell.strip() for cell in cells]) for number, cells in rows]
+
+
+def plain(name: str) -> str:
+    """A title or a name, without case or punctuation."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def some(items: Iterable[object], shown: int = 20) -> str:
+    """The first of the items, each on a new line."""
+    lines = list(map(str, items))
+    more = [f"and {len(lines) - shown} more."] * (len(lines) > shown)
+    return "\n  ".join(["", *lines[:shown], *more])
+
+
+def _lines(path: Path, comment: str) -> list[tuple[int, str]]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(
@@ -23,6 +65,8 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
         text = "\0"
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    # A spreadsheet saves an empty cell as its separator.
-    lines = (line.strip().strip(",;\t ") for line in text.split("\n"))
-    return [(number, line) for number, line in enumerate(lines, 1) if line and line[0] != "#"]
+    return [
+        (number, line)
+        for number, line in enumerate(text.split("\n"), 1)
+        if not re.match(f"$|{comment}", line.strip().strip(_EMPTY))
+    ]

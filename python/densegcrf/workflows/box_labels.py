@@ -10,23 +10,21 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Sequence
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import PngImagePlugin
 
 from densegcrf import atomic
 from densegcrf.cutouts.hints import Box, Hints
 from densegcrf.cutouts.methods import NOTHING, Method
-from densegcrf.data import images
+from densegcrf.data import decoding, images
 from densegcrf.errors import InputError
 from densegcrf.tasks import IGNORE
 
 if TYPE_CHECKING:
     from densegcrf.cutouts.annotations import Annotation
     from densegcrf.cutouts.grid import Photo
-
-_RECORD = "densegcrf cutout"  # The key of the PNG's text.
 
 
 @dataclass
@@ -47,6 +45,7 @@ class Job:
     method: Method
     labels: Path
     overlay: Path | None
+    drawn_on: str = ""
 
     def run(self) -> Outcome:
         try:
@@ -63,27 +62,27 @@ class Job:
             note = "it was edited, so it is kept as it is. Delete it to have it made again."
             outcome = Outcome("kept", notes=[f"{self.labels}: {note}"])
         else:
-            labels, record = self._cut(images.read_image(self.photo))
-            if len(record["errors"]) == len(self.boxes):
-                return self._outcome("failed", record)
+            photo = images.read_photo(self.photo)
+            boxes, errors = self._boxes(photo)
+            if errors:  # With an object's place unknown, none of the photo is surely background.
+                self.labels.unlink(missing_ok=True)
+                return Outcome("failed", errors, [f"{self.photo} is left out, for its bad rows."])
+            labels, record = self._cut(images.rgb(photo.colours), boxes)
             if self.overlay is None:
                 (self.labels.parents[1] / "overlays" / self.labels.name).unlink(missing_ok=True)
             _write(self.labels, labels, {**record, "source": source})
             outcome = self._outcome("made", record)
         if self.overlay and (outcome.state != "current" or not self.overlay.exists()):
-            image, labels = (
-                images.read_image(self.photo),
-                np.asarray(images.read_stored(self.labels)),
-            )
+            image, labels = images.read_image(self.photo), decoding.decode(self.labels).values
             if labels.shape == image.shape[:2]:
                 images.write_image(self.overlay, images.overlay(image, labels))
         return outcome
 
     def _digest(self) -> str:
-        boxes = [(row.corners, row.size, label) for row, label in self.boxes]
+        boxes = [(row.corners, row.size, row.error, label) for row, label in self.boxes]
         try:
             return hashlib.sha256(
-                repr((boxes, self.method)).encode() + self.photo.read_bytes()
+                repr((boxes, self.method, self.drawn_on)).encode() + self.photo.read_bytes()
             ).hexdigest()
         except OSError as error:
             raise InputError(f"can't read {self.photo}: {error.strerror}.") from None
@@ -95,21 +94,36 @@ class Job:
         )
         return Outcome(state, errors, notes)
 
-    def _cut(self, image: Photo) -> tuple[Photo, dict[str, Any]]:
-        """The labels, and messages with the index of the box that each is about."""
-        shape = height, width = image.shape[:2]
-        boxes, errors, notes = [], [], []
+    def _boxes(self, photo: decoding.Decoded) -> tuple[list[tuple[Box, int, int]], list[str]]:
+        """Each box on the upright photo, with its label and index, and the others' messages."""
+        boxes, errors = [], []
         for index, (row, label) in enumerate(self.boxes):
             try:
-                if row.size and row.size != (width, height):
-                    raise InputError(
-                        f"it is for a photo of {row.size[0]:g}x{row.size[1]:g}, but "
-                        f"{self.photo.name} is {width}x{height} when upright. Annotate it again."
-                    )
+                if row.error:
+                    raise InputError(row.error)
                 if row.corners is not None:
-                    boxes.append((Box.within(row.corners, shape), label, index))
+                    boxes.append((self._placed(photo, row.corners, row.size), label, index))
             except InputError as error:
-                errors.append((index, str(error)))
+                errors.append(f"{row.where}: {error}")
+        return boxes, errors
+
+    def _placed(
+        self, photo: decoding.Decoded, corners: Sequence[float], size: Sequence[float] | None
+    ) -> Box:
+        turn = images.turn_for(photo, "the box", size and size[::-1], self.drawn_on)
+        height, width = photo.values.shape[:2][:: -1 if turn > 4 else 1]
+        if size and size != (width, height):
+            raise InputError(
+                f"it is for a photo of {size[0]:g}x{size[1]:g}, but {self.photo.name} is "
+                f"{width}x{height}. Annotate it again."
+            )
+        inside = np.zeros((height, width), bool)
+        inside[Box.within(corners, inside.shape).slices] = True
+        return Box.around(decoding.turned(inside, turn))
+
+    def _cut(self, image: Photo, boxes: list[tuple[Box, int, int]]) -> tuple[Photo, dict[str, Any]]:
+        """The labels, and messages with the index of the box that each is about."""
+        shape, errors, notes = image.shape[:2], [], []
         labels = np.zeros(shape, np.uint8)
         # Where two objects overlap, the smaller is usually in front.
         for box, label, index in sorted(boxes, key=lambda item: (-item[0].area, item)):
@@ -133,24 +147,24 @@ class Job:
         return labels, {"errors": errors, "notes": notes}
 
 
-def _pixels(image: Image.Image) -> str:
-    return hashlib.sha256(image.tobytes()).hexdigest()
+def _pixels(labels: Photo) -> str:
+    return hashlib.sha256(labels.tobytes()).hexdigest()
 
 
 def _write(path: Path, labels: Photo, record: dict[str, Any]) -> None:
     image, text = images.with_palette(labels), PngImagePlugin.PngInfo()
-    text.add_text(_RECORD, json.dumps({**record, "pixels": _pixels(image)}))
+    text.add_text(images.CUTOUT, json.dumps({**record, "pixels": _pixels(labels)}))
     with atomic.replacing(path) as partial:
         image.save(partial, "PNG", pnginfo=text, bits=8)
 
 
 def _read_record(path: Path) -> dict[str, Any]:
     try:
-        with Image.open(path) as image:
-            return dict(json.loads(image.info[_RECORD]))
-    except (OSError, KeyError, ValueError):
+        with decoding.opened(path) as image:
+            return dict(json.loads(image.info[images.CUTOUT]))
+    except InputError:
         return {}
 
 
 def _untouched(path: Path, record: dict[str, Any]) -> bool:
-    return record.get("pixels") == _pixels(images.read_stored(path))
+    return record.get("pixels") == _pixels(decoding.decode(path).values)

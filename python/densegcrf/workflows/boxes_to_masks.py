@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import logging
 import multiprocessing
 import os
 import re
@@ -24,13 +25,16 @@ from densegcrf import atomic
 from densegcrf.cutouts.annotations import Annotation, read_annotations
 from densegcrf.cutouts.methods import Method
 from densegcrf.data import images
+from densegcrf.data.classes import is_background
 from densegcrf.data.lists import Pair, list_text
+from densegcrf.data.text import some
 from densegcrf.errors import DenseGCRFError, InputError
 from densegcrf.tasks import IGNORE
 from densegcrf.workflows.box_labels import Job, Outcome
 
 LIST, CLASSES, PROBLEMS = "train.txt", "classes.txt", "problems.txt"
 _STATE = ".cutout.json"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Summary:
     Attributes:
         classes: The labels' names.
         states: How many were "made" now, were "current" already, were "kept" since their labels
-            had been edited, had "failed", or were "unboxed".
+            had been edited, or had "failed".
         errors: The rows and files that couldn't be used.
         notes: What else the user should look at.
     """
@@ -59,6 +63,7 @@ def boxes_to_masks(
     classes: Sequence[str] | None = None,
     workers: int | None = None,
     overlays: bool = False,
+    drawn_on: str = "",
 ) -> Summary:
     """Writes OUT/labels/STEM.png, the list, the class file, and a file of any problems.
 
@@ -67,20 +72,23 @@ def boxes_to_masks(
     """
     if workers is not None and workers < 1:
         raise InputError(f"--jobs must be 1 or more, not {workers}.")
-    annotations, photos = read_annotations(boxes), _Photos(folder)
-    errors, by_photo = annotations.errors, defaultdict(list)
-    for row in annotations.rows:
+    photos = _Photos(folder, (boxes.name.lower(), out.name.lower(), ".xml"))
+    errors, by_photo = [], defaultdict(list)
+    for row in read_annotations(boxes):
         try:
             by_photo[photos.find(row.images)].append(row)
         except InputError as error:
-            errors.append(f"{row.where}: {error}")
-    if not by_photo:
-        raise InputError("\n  ".join([f"{boxes} has no box that can be used.", *errors[:10]]))
+            errors.append(f"{row.where}: {row.error or error}")
+    found = [row for rows in by_photo.values() for row in rows]
+    if all(row.error for row in found):
+        errors += [f"{row.where}: {row.error}" for row in found]
+        raise InputError(f"{boxes} has no box that can be used.{some(errors)}")
+    if unboxed := sorted(photos.all - set(by_photo)):
+        _log.warning(f"{len(unboxed)} photos have no box, and are left out:{some(unboxed)}")
+    classes = classes and _with_background(classes, found)
 
     with _Folder(out) as target:
-        names = list(classes or target.classes)
-        if not classes:
-            names += _new_classes([row for rows in by_photo.values() for row in rows], names)
+        names = list(classes or target.classes + _new_classes(found, target.classes))
         if len(names) < 2:
             raise InputError(f"{boxes} has no box of any object. Check the file.")
         numbers = {name.casefold(): label for label, name in enumerate(names)}
@@ -95,7 +103,7 @@ def boxes_to_masks(
             ]
             name = f"{photo.stem}.png"
             overlay = out / "overlays" / name if overlays else None
-            jobs.append(Job(photo, labelled, method, out / "labels" / name, overlay))
+            jobs.append(Job(photo, labelled, method, out / "labels" / name, overlay, drawn_on))
         target.start(names, overlays)
         outcomes = _run(jobs, workers or os.cpu_count() or 1)
 
@@ -105,8 +113,21 @@ def boxes_to_masks(
         target.write(LIST, list_text([Pair(job.photo, job.labels) for job in done]))
         target.write(PROBLEMS, "".join(f"{line}\n" for line in errors + notes))
         states = Counter(outcome.state for outcome in outcomes)
-        states["unboxed"] = len(photos.all - set(by_photo))
         return Summary(names, states, errors, notes + target.notes)
+
+
+def _with_background(classes: Sequence[str], rows: list[Annotation]) -> Sequence[str]:
+    """Label 0 is all that is outside the masks. A detector's list of classes has no such line."""
+    first = classes[0]
+    boxed = any(row.name.casefold() == first.casefold() for row in rows)
+    if is_background(first) or (first == "0" and not boxed):
+        return classes
+    if not boxed or any(map(is_background, classes)) or len(classes) == IGNORE:
+        raise InputError(
+            f"is the first class, {first!r}, an object or the background? Start the class file "
+            f"with the line `background`, and name at most {IGNORE - 1} objects after it."
+        )
+    return ["background", *classes]
 
 
 def _new_classes(rows: list[Annotation], known: list[str]) -> list[str]:
@@ -125,14 +146,14 @@ def _new_classes(rows: list[Annotation], known: list[str]) -> list[str]:
 class _Photos:
     """Finds a photo by its path, its name or its stem."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, expected: tuple[str, ...]) -> None:
         self._folder = folder
         self._named: dict[str, list[Path]] = defaultdict(list)
         self._stems: dict[str, Path] = {}
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. With --boxes, name the photos' folder.")
         try:
-            self.all = set(images.in_folder(folder))
+            self.all = set(images.in_folder(folder, expected=expected))
         except InputError:  # The rows may name photos in folders below it.
             self.all = set()
         for path in sorted(self.all):
@@ -148,7 +169,7 @@ class _Photos:
                 raise InputError(f"{name!r} may be {paths[0]} or {paths[1]}. Give its full name.")
             if paths:
                 return self._claim(paths[0])
-        raise InputError(f"{self._folder} has no photo called {names[0]!r}. Check the name.")
+        raise InputError(f"{self._folder} has no photo called {next(iter(names), '')!r}. Check it.")
 
     def _claim(self, path: Path) -> Path:
         """Labels are named by stem, so each stem is one photo's."""

@@ -13,6 +13,7 @@ from densegcrf.cutouts.api import Cutout, cutout
 from densegcrf.cutouts.grid import dilate
 from densegcrf.cutouts.methods import Method
 from densegcrf.data import images
+from densegcrf.data.decoding import Decoded
 from densegcrf.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,19 +51,25 @@ class Outputs:
 
 
 def cut_file(
-    photo: Path, box: Sequence[float] | None, strokes: Path | None, method: Method, outputs: Outputs
+    photo: Path,
+    box: Sequence[float] | None,
+    strokes: Path | None,
+    method: Method,
+    outputs: Outputs,
+    drawn_on: str = "",
 ) -> Cutout:
     """`strokes` is painted green on the object and red on the background."""
     outputs.check([photo, strokes or photo])
     if outputs.plot and method.name not in ("dual", "em"):
         raise InputError(f"{method.name} has no energy and bound to plot. Add --method dual.")
-    image, alpha = _read_with_alpha(photo)
+    file = images.read_photo(photo)
+    image, alpha = _with_alpha(file)
     clear = alpha == 0
     if clear.all():
         raise InputError(f"{photo} is wholly transparent. Save it without its alpha channel.")
     foreground, background = None, clear
     if strokes:
-        foreground, background = _read_strokes(strokes, image)
+        foreground, background = _read_strokes(strokes, file, image, drawn_on)
         foreground, background = foreground & ~clear, background | clear
     if clear.any():
         # The colours hidden there are arbitrary, so they give way to black or white.
@@ -77,13 +84,17 @@ def cut_file(
     )
     for path in outputs.paths:
         path.parent.mkdir(parents=True, exist_ok=True)
+    profile = file.info.get("icc_profile") or b""
+    profile = profile if profile[16:20] == b"RGB " else None  # One for grey or CMYK no longer fits.
     if outputs.transparent:
         # What was cut away is blanked, so that it can't be recovered from the file.
-        images.write_image(outputs.transparent, np.dstack([image, alpha]) * result.mask[..., None])
+        cut = Image.fromarray(np.dstack([image, alpha]) * result.mask[..., None])
+        images.write_png(outputs.transparent, cut, profile=profile)
     if outputs.mask:
         images.write_image(outputs.mask, result.mask.astype(np.uint8) * 255)
     if outputs.overlay:
-        images.write_image(outputs.overlay, outlined(image, result.mask))
+        shown = Image.fromarray(outlined(image, result.mask))
+        images.write_png(outputs.overlay, shown, profile=profile)
     if outputs.plot:
         from densegcrf.cutouts.plot import write_plot  # Matplotlib is slow to import.
 
@@ -98,25 +109,19 @@ def outlined(image: Photo, mask: Mask) -> Photo:
     return shown
 
 
-def _read_with_alpha(path: Path) -> tuple[Photo, Photo]:
-    image = images.read_image(path)
-    with Image.open(path) as header:
-        opaque = "A" not in header.mode and "transparency" not in header.info
-    if opaque:
-        return image, np.full(image.shape[:2], 255, np.uint8)
-    return image, np.asarray(images.read_stored(path).convert("RGBA").getchannel("A"))
+def _with_alpha(file: Decoded) -> tuple[Photo, Photo]:
+    image = images.rgb(file.colours)
+    return image, np.full(image.shape[:2], 255, np.uint8) if file.alpha is None else file.alpha
 
 
-def _read_strokes(path: Path, photo: Photo) -> tuple[Mask, Mask]:
-    paint, alpha = _read_with_alpha(path)
-    if paint.shape != photo.shape:
-        raise InputError(
-            f"{path} is {paint.shape[1]}x{paint.shape[0]}, but the photo is "
-            f"{photo.shape[1]}x{photo.shape[0]}. Paint on a copy of the photo, or on a layer."
-        )
+def _read_strokes(path: Path, file: Decoded, photo: Photo, drawn_on: str) -> tuple[Mask, Mask]:
+    layer = images.read_photo(path)
+    paint, alpha = (images.fitted(part, layer, file, drawn_on) for part in _with_alpha(layer))
     red, green, blue = np.moveaxis(paint, 2, 0).astype(np.int16, order="C")
     changes = [abs(part - photo[..., index]) for index, part in enumerate((red, green, blue))]
-    painted = (np.maximum.reduce(changes) > _CHANGED) & (alpha > 127)
+    # On a layer that is mostly clear, green paint on a green object is a stroke too.
+    alone = (alpha == 0).mean() > 0.5 and file.alpha is None
+    painted = (alone | (np.maximum.reduce(changes) > _CHANGED)) & (alpha > 127)
     foreground = painted & (green - np.maximum(red, blue) > _VIVID)
     background = painted & (red - np.maximum(green, blue) > _VIVID)
     if not (foreground.any() or background.any()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 from tqdm import tqdm
 
 from densegcrf.data import images
-from densegcrf.data.labels import SUFFIXES, read_labels, read_map
+from densegcrf.data.labels import SUFFIXES, check_counts, count, read_labels, read_map
+from densegcrf.data.text import some
 from densegcrf.errors import InputError
 from densegcrf.metrics import IoU, Saliency, metric_for
 from densegcrf.tasks import Task
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 MAPS = "maps"  # Where `predict` puts saliency maps.
 BASELINES = {"unary": "the unary stream", "control": "the control"}
+_BESIDE = (MAPS, "overlays", "coupling", "probabilities", "results.tgz")  # Its other outputs.
+_log = logging.getLogger(__name__)
 
 
 def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, Any]:
@@ -29,11 +33,11 @@ def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, A
     The labels' folder may hold more, such as the training set's; "unscored" counts those.
     """
     saliency = task.coding == "mask"
-    predicted = images.by_stem(images.in_folder(predictions, SUFFIXES))
+    predicted = images.by_stem(images.in_folder(predictions, SUFFIXES, _BESIDE))
     if saliency and (predictions / MAPS).is_dir() and images.is_prediction(min(predicted.values())):
         return evaluate_folders(task, predictions / MAPS, labels)
     truths = images.by_stem(images.in_folder(labels, SUFFIXES))
-    metric = metric_for(task)
+    metric, counts, guesses = metric_for(task), {}, {}
 
     def row(path: Path) -> Rows:
         if path.stem not in truths:
@@ -41,11 +45,18 @@ def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, A
         truth = read_labels(truths[path.stem], task)
         prediction = read_map(path) if saliency else read_labels(path, task)
         images.check_same_size(path, prediction, truths[path.stem], truth)
+        counts[truths[path.stem]], guesses[path] = count(truth), count(prediction)
         return metric.row(truth, prediction)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = pool.map(row, predicted.values())
         rows = list(tqdm(results, "evaluating", len(predicted), leave=False, disable=None))
+    for files in (counts,) if saliency else (counts, guesses):
+        check_counts(dict(sorted(files.items())), task)
+    if saliency and not any(own[1] for own in counts.values()):
+        raise InputError(f"no mask in {labels} has an object. Save it as white on black.")
+    if spare := sorted(set(truths.values()) - set(counts)):
+        _log.warning(f"These label files have no prediction:{some(spare)}")
     return {
         **metric.scores(np.array(rows)),
         "images": len(predicted),
