@@ -1,13 +1,12 @@
 """Photos of any format, depth and orientation, and label files that can be read in two ways."""
 
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from commands import DENSEGCRF, execute, needs_caffe
+from commands import densegcrf, needs_caffe
 from densegcrf import cli
 from densegcrf.cli import options
 from densegcrf.data import images
@@ -66,20 +65,22 @@ def draw_every_kind(folder):
     return expected
 
 
-@pytest.mark.parametrize(
-    "python",
-    [[sys.executable], pytest.param([*DENSEGCRF, "run", "python"], marks=needs_caffe)],
-    ids=["ours", "Caffe's"],
-)
-def test_both_pythons_read_the_pixels_that_were_drawn(tmp_path, python):
-    (tmp_path / "files").mkdir()
-    expected = draw_every_kind(tmp_path / "files")
-    execute([*python, "-c", READ_ALL, tmp_path / "files", tmp_path / "read.npz"])
-    with np.load(tmp_path / "read.npz") as read:
-        for name, pixels in expected.items():
-            # JPEG is lossy, and its standard leaves the rounding to the decoder.
-            slack = 5 * name.endswith(".jpg")
-            np.testing.assert_allclose(read[name], pixels, atol=slack, err_msg=name)
+def test_every_kind_of_file_gives_the_pixels_that_were_drawn(tmp_path):
+    for name, pixels in draw_every_kind(tmp_path).items():
+        read, loss = images.read_image(tmp_path / name, LEVELS), 5 * name.endswith(".jpg")
+        np.testing.assert_allclose(read.astype(int), pixels, atol=loss, err_msg=name)
+
+
+@needs_caffe
+def test_caffes_python_reads_the_same_pixels(tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    draw_every_kind(folder)
+    save(folder / "noise.jpg", PHOTO)
+    densegcrf("run", "python", "-c", READ_ALL, folder, tmp_path / "read.npz")
+    with np.load(tmp_path / "read.npz") as theirs:
+        for path in folder.iterdir():
+            ours = images.read_image(path, LEVELS)
+            np.testing.assert_array_equal(theirs[path.name], ours, path.name)
 
 
 def test_an_array_keeps_its_contrast_beside_a_hot_pixel():

@@ -41,8 +41,10 @@ def to_8_bits(array: NDArray[Any], levels: Sequence[int] = ()) -> NDArray[np.uin
     if array.dtype.kind not in "iu":
         raise InputError(f"the image holds {array.dtype}, whose range is unknown. Use integers.")
     low, high = levels or covering([span(array)])
-    scaled = (array.astype(np.int64).clip(low, high) - low) * 256 // (high - low)
-    return np.asarray(scaled.clip(0, 255), np.uint8)
+    by_table = array.dtype == np.uint16  # A large photo then needs no copy in 64 bits.
+    values = np.arange(2**16) if by_table else array.astype(np.int64)
+    scaled = ((values - low) * 256 // (high - low)).clip(0, 255).astype(np.uint8)
+    return np.asarray(scaled[array] if by_table else scaled)
 
 
 def measured(spans: Mapping[Path, Levels]) -> Levels:
