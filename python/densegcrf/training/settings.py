@@ -84,8 +84,7 @@ class Settings:
             seed=self.recipe.seed,
             phase=phase,
             bgr=self.conventions.bgr,
-            coding=self.task.coding,
-            codes=self.task.codes,
+            **Samples.reading(self.task),
         )
 
     def _choices(self) -> dict[str, Any]:
