@@ -1,6 +1,6 @@
 # Builds the core's shared library, for Python; or, given CAFFE_PREFIX, the
 # Caffe plugin. `pip install` and `densegcrf setup` run this for you.
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.23)
 project(densegcrf LANGUAGES CXX)
 
 set(CAFFE_PREFIX "" CACHE PATH "Build the plugin for the Caffe installed here")

@@ -51,7 +51,7 @@ bench: $(CORE) .venv/.bench
 
 # This needs nvcc, cuBLAS and a GPU; it uses no Caffe, no CMake and no download.
 NVCC ?= nvcc
-NVCCFLAGS ?=
+NVCCFLAGS ?= -arch=native
 CUDA_CORE := python/densegcrf/core/libdensegcrf_cuda.so
 CUDA_SOURCES := $(wildcard src/densegcrf/*.cpp src/densegcrf/cuda/*.cu)
 NVCC_BUILD = $(NVCC) -std=c++17 -O3 -Iinclude $(NVCCFLAGS) $(CUDA_SOURCES) -lcublas -o $@

@@ -1,8 +1,14 @@
-# The CUDA back end, as a static library. Unless CMAKE_CUDA_ARCHITECTURES or
-# CUDAARCHS says otherwise, nvcc's default target is used, which comes with PTX
-# that the driver compiles for any newer GPU.
+# The CUDA back end, as a static library. By default it has machine code for every
+# generation of GPU, because a driver that is older than the toolkit can't load PTX.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
+  set(CMAKE_CUDA_ARCHITECTURES all-major)
+endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 11 REQUIRED)
+if(NOT TARGET CUDA::cublas)
+  message(FATAL_ERROR "The CUDA toolkit of ${CMAKE_CUDA_COMPILER} has no cuBLAS. Install its "
+    "development package, or name a whole toolkit's nvcc in CUDACXX.")
+endif()
 set(CMAKE_CUDA_STANDARD 17)
 if(DENSEGCRF_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")

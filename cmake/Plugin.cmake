@@ -44,7 +44,7 @@ target_link_libraries(densegcrf_caffe PRIVATE densegcrf_stream stock_caffe ${CMA
 
 # CPU_ONLY changes the layout of Caffe's classes, so it must match that Caffe's.
 if(DENSEGCRF_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS src/caffe/layers/*.cu)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS src/caffe/layers/*.cu src/caffe/util/*.cu)
   target_sources(densegcrf_caffe PRIVATE ${cuda_sources})
   target_link_libraries(densegcrf_caffe PRIVATE densegcrf_cuda_core)
 else()

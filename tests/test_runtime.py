@@ -10,7 +10,9 @@ import pytest
 
 import densegcrf as package
 from commands import densegcrf, environment, execute, needs_caffe, refusal
-from densegcrf.runtime import cache, caffes, plugin
+from densegcrf.runtime import cache, plugin
+from densegcrf.runtime.discovery import Caffe
+from densegcrf.runtime.toolchain import Toolchain
 
 MAKE = """
 import sys, time
@@ -50,14 +52,15 @@ def test_changed_sources_or_a_rebuilt_caffe_get_a_new_plugin(tmp_path, monkeypat
     for name in ("src", "include", "cmake"):
         shutil.copytree(plugin.source_folder() / name, tmp_path / name)
     shutil.copy(plugin.source_folder() / "CMakeLists.txt", tmp_path)
-    caffe = caffes.Caffe("", str(tmp_path / "libcaffe.so"), [], *[""] * 7)
-    before = plugin.folder_for(caffe)
+    tools = Toolchain("", {}, {})
+    caffe = Caffe("", str(tmp_path / "libcaffe.so"), [], *[""] * 7)
+    before = plugin.folder_for(caffe, tools)
     monkeypatch.setattr(plugin, "source_folder", lambda: tmp_path)
-    assert plugin.folder_for(caffe) == before
+    assert plugin.folder_for(caffe, tools) == before
     (tmp_path / "include/densegcrf/problem.hpp").write_text("")
-    changed = plugin.folder_for(caffe)
+    changed = plugin.folder_for(caffe, tools)
     Path(caffe.library).touch()
-    assert len({before, changed, plugin.folder_for(caffe)}) == 3
+    assert len({before, changed, plugin.folder_for(caffe, tools)}) == 3
 
 
 @needs_caffe

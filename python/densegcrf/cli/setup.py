@@ -7,12 +7,14 @@ from pathlib import Path
 
 from densegcrf.errors import InputError
 from densegcrf.runtime import caffes, launch
+from densegcrf.runtime.discovery import discover
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = (
-        "Other commands do this by themselves, with the Caffe that was last chosen. Set "
-        "DENSEGCRF_CACHE to install somewhere other than your cache folder."
+        "Other commands do this by themselves, with the Caffe that was last chosen. Run it "
+        "again after changing the compilers or the GPU. Set DENSEGCRF_CACHE to install somewhere "
+        "other than your cache folder."
     )
     group = parser.add_mutually_exclusive_group()
     group.add_argument(
@@ -29,14 +31,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.caffe:
-        from densegcrf.runtime.discovery import discover
-
         caffe = discover(arguments.caffe, arguments.python)
     elif arguments.python:
         raise InputError("--python is for your own Caffe. Name that with --caffe.")
     else:
         caffe = caffes.packaged() if arguments.packaged else caffes.chosen()
-    runtime = launch.set_up(caffe)
+    runtime = launch.set_up(caffe, afresh=True)
     caffes.choose(caffe)
     print(f"Caffe:  {caffe.origin or caffe.prefix}\nplugin: {runtime.plugin_folder}")
     if caffe.origin:

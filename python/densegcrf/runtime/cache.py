@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Callable, Iterable
 
 _FINISHED = ".finished"
+
+_log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -47,7 +49,7 @@ def make_once(folder: Path, make: Callable[[Path], None]) -> None:
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        print("Waiting for another densegcrf set-up to finish...", file=sys.stderr)
+        _log.warning("Waiting for another densegcrf set-up to finish...")
         lock.acquire()
     try:
         if not is_finished(folder):

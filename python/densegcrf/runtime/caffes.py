@@ -4,38 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 from densegcrf import atomic
 from densegcrf.errors import SetupError
 from densegcrf.runtime import cache, provision
-
-
-@dataclass(frozen=True)
-class Caffe:
-    """Where its parts are.
-
-    Attributes:
-        origin: The folder that the user named, or "" for the packaged one.
-        pycaffe: The folder that holds the package `caffe`.
-        prefix: Its Python's `sys.prefix`, and `sites` are that Python's folders of packages.
-        stamp: The library's size and time, which show when it has been rebuilt.
-    """
-
-    origin: str
-    library: str
-    includes: list[str]
-    glog: str
-    protobuf: str
-    protoc: str
-    binary: str
-    pycaffe: str
-    python: str
-    prefix: str
-    sites: list[str] = dataclasses.field(default_factory=list)
-    cuda: bool = False
-    stamp: str = ""
+from densegcrf.runtime.discovery import Caffe, discover, stamp_of
 
 
 def packaged() -> Caffe:
@@ -74,8 +48,6 @@ def chosen() -> Caffe:
             f"your own Caffe can't be used: {error}. Name it again with `densegcrf setup --caffe "
             "PATH`, or go back with `densegcrf setup --packaged`."
         ) from None
-    from densegcrf.runtime.discovery import discover
-
     caffe = discover(Path(caffe.origin), Path(caffe.python))
     choose(caffe)
     return caffe
@@ -87,11 +59,6 @@ def choose(caffe: Caffe) -> None:
         atomic.write_json(_choice(), dataclasses.asdict(caffe))
     else:
         _choice().unlink(missing_ok=True)
-
-
-def stamp_of(library: Path) -> str:
-    status = library.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 def _choice() -> Path:

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from densegcrf.runtime import cache, plugin
-from densegcrf.runtime.caffes import Caffe
+from densegcrf.runtime.discovery import Caffe
 
 # No file in the current folder may shadow a module.
 PRELUDE = "import sys; del sys.path[0]; "

@@ -7,17 +7,43 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterable
 
 from densegcrf.errors import SetupError
-from densegcrf.runtime.caffes import Caffe, stamp_of
 
 _PROBE = """
 import json, site, sys
 folders = getattr(site, "getsitepackages", list)() + [site.getusersitepackages()]
 print(json.dumps(["%d.%d" % sys.version_info[:2], sys.prefix, folders]))
 """
+
+
+@dataclass(frozen=True)
+class Caffe:
+    """Where the parts of a Caffe are.
+
+    Attributes:
+        origin: The folder that the user named, or "" for the packaged one.
+        pycaffe: The folder that holds the package `caffe`.
+        prefix: Its Python's `sys.prefix`, and `sites` are that Python's folders of packages.
+        stamp: The library's size and time, which show when it has been rebuilt.
+    """
+
+    origin: str
+    library: str
+    includes: list[str]
+    glog: str
+    protobuf: str
+    protoc: str
+    binary: str
+    pycaffe: str
+    python: str
+    prefix: str
+    sites: list[str] = field(default_factory=list)
+    cuda: bool = False
+    stamp: str = ""
 
 
 def discover(origin: Path, python: Path | None = None) -> Caffe:
@@ -80,6 +106,11 @@ def discover(origin: Path, python: Path | None = None) -> Caffe:
         cuda=b"cublasCreate" in content,
         stamp=stamp_of(library),
     )
+
+
+def stamp_of(library: Path) -> str:
+    status = library.stat()
+    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 def linked_libraries(path: Path) -> dict[str, Path]:

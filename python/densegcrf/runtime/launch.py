@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NoReturn, Sequence
 
 from densegcrf.errors import InputError
-from densegcrf.runtime import cache, caffes, commands, plugin, provision
-from densegcrf.runtime.caffes import Caffe
+from densegcrf.runtime import cache, caffes, commands, plugin, provision, toolchain
+from densegcrf.runtime.discovery import Caffe
 
 _SITE = Path(__file__).resolve().with_name("site")
 
@@ -63,16 +63,17 @@ def shell_command() -> str:
     return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "densegcrf"])
 
 
-def set_up(caffe: Caffe | None = None) -> Runtime:
-    """Installs the packaged Caffe if it is the one, and builds the plugin, unless that is done."""
+def set_up(caffe: Caffe | None = None, afresh: bool = False) -> Runtime:
+    """Installs the packaged Caffe if it is the one, and builds the plugin, unless that is done.
+
+    With `afresh`, a plugin that other compilers built, or one for other GPUs, doesn't count.
+    """
     caffe = caffe or caffes.chosen()
-    if not cache.is_finished(plugin.folder_for(caffe)):
-        plugin.require_tools(caffe.cuda)  # Before the download, not after it.
+    # A missing compiler is named before the download, not after it.
+    tools = toolchain.detect(caffe) if afresh else plugin.tools_for(caffe)
     if not caffe.origin:
         cache.make_once(Path(caffe.prefix), provision.install)
-    runtime = Runtime(caffe, plugin.folder_for(caffe))
-    cache.make_once(runtime.plugin_folder, lambda folder: plugin.build(runtime.caffe, folder))
-    return runtime
+    return Runtime(caffe, plugin.ensure(caffe, tools))
 
 
 def run(command: Sequence[str]) -> NoReturn:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import platform
 import sys
 from pathlib import Path
@@ -21,6 +22,8 @@ PLATFORMS: Any = ["linux-64", "noarch"]
 # Sources are built with the locked tools. protobuf's wheel is passed over, because its compiled
 # extension crashes beside Caffe's libprotobuf in the caffe binary.
 PIP_INSTALL = ("-I", "-m", "pip", "install", "--no-build-isolation", "--no-binary", "protobuf")
+
+_log = logging.getLogger(__name__)
 
 
 def lock() -> Any:
@@ -56,7 +59,7 @@ def install(folder: Path) -> None:
     """Fills an empty folder with the locked environment."""
     if sys.version_info < (3, 10):
         raise SetupError("installing Caffe needs Python 3.10 or later. Install densegcrf there.")
-    print(f"Installing Caffe (a 450 MB download, 2 GB on disk) in {folder}", file=sys.stderr)
+    _log.info("Installing Caffe (a 450 MB download, 2 GB on disk) in %s", folder)
     locked, python = lock(), folder / "bin/python"
     install_conda(locked["conda"], folder)
     pins = folder / "requirements.txt"

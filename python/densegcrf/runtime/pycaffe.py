@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from densegcrf.errors import SetupError
+from densegcrf.runtime import discovery, plugin
 
 
 def open_plugin() -> ctypes.CDLL:
@@ -21,8 +22,6 @@ def open_plugin() -> ctypes.CDLL:
 
 def _plugin_for_this_python() -> Path:
     """Built, if need be, for the Caffe that this script would import."""
-    from densegcrf.runtime import discovery, launch, plugin
-
     spec = importlib.util.find_spec("caffe")
     if spec is None or spec.origin is None:
         raise SetupError(
@@ -31,8 +30,8 @@ def _plugin_for_this_python() -> Path:
         )
     packages = Path(spec.origin).parents[1]
     origin = packages.parent if packages.name == "python" else packages.parents[2]
-    runtime = launch.set_up(discovery.discover(origin, Path(sys.executable)))
-    return runtime.plugin_folder / plugin.LIBRARY
+    caffe = discovery.discover(origin, Path(sys.executable))
+    return plugin.ensure(caffe, plugin.tools_for(caffe)) / plugin.LIBRARY
 
 
 def load_plugin() -> None:

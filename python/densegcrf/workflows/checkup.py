@@ -15,7 +15,8 @@ import numpy as np
 
 from densegcrf.core.dense import solve
 from densegcrf.core.sparse import solve_sparse
-from densegcrf.runtime import provision
+from densegcrf.errors import SetupError
+from densegcrf.runtime import provision, team
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.pycaffe import quiet_caffe
 
@@ -23,29 +24,60 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BOUND = 1e-4
+# Caffe doesn't check that this layer's kernel was launched, so a wrong build shows in its result.
+_STOCK = "Caffe's Eltwise"
+_REBUILD = "Build Caffe again, for this machine's GPU architecture."
 
 
 def main() -> None:
     _say("Caffe's Python", f"{platform.python_version()}, {sys.executable}")
-    wanted = provision.lock()["inputs"]["python"]
-    missing = [name for name in wanted if not _is_installed(name)]
-    if missing:
-        command = shlex.join([sys.executable, "-m", "pip", "install", *map(wanted.get, missing)])
-        _say("its packages", f"some commands need {', '.join(missing)}", f"Run `{command}`.")
-    best = Device.choose()
-    _say("GPU", "none that this Caffe can use" if best.gpu is None else best.name)
-    for device in dict.fromkeys([Device.choose(-1), best]):
+    _check_packages()
+    for device in dict.fromkeys([Device.choose(-1), *_usable_gpu()]):
         device.activate()
         for name, error in _errors():
             state = f"within {error:.0e} of float64 on the {device.name}"
-            _say(name, state, "" if error <= _BOUND else "Don't use this build. Please report it.")
+            remedy = _REBUILD if name == _STOCK else "Don't use this build. Please report it."
+            _say(name, state, "" if error <= _BOUND else remedy)
 
 
-def _is_installed(name: str) -> bool:
+def _check_packages() -> None:
+    wanted = provision.lock()["inputs"]["python"]
+    versions = {name: _version(name) for name in wanted}
+    lacking = [wanted[name] for name, version in versions.items() if not version]
+    if versions["packaging"]:
+        from packaging.requirements import Requirement
+
+        lacking += [
+            wanted[name]
+            for name, version in versions.items()
+            if version and not Requirement(wanted[name]).specifier.contains(version, True)
+        ]
+    if lacking:
+        command = shlex.join([sys.executable, "-m", "pip", "install", *lacking])
+        _say("its packages", f"some commands need {', '.join(lacking)}", f"Run `{command}`.")
+    if versions["mpi4py"]:
+        try:
+            name, version = team.load_mpi(start=False).get_vendor()
+            _say("MPI", f"{name} {'.'.join(map(str, version))}")
+        except SetupError as error:
+            _say("MPI", "can't be used", str(error))
+
+
+def _version(name: str) -> str:
     try:
-        return bool(importlib.metadata.version(name))
+        return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
-        return False
+        return ""
+
+
+def _usable_gpu() -> list[Device]:
+    try:
+        device = Device.choose()
+    except SetupError as error:
+        _say("GPU", "can't be used", str(error))
+        return []
+    _say("GPU", f"none in use. {device.why_no_gpu}".strip() if device.gpu is None else device.name)
+    return [] if device.gpu is None else [device]
 
 
 def _say(*finding: str) -> None:
@@ -55,6 +87,8 @@ def _say(*finding: str) -> None:
 def _errors() -> Iterator[tuple[str, float]]:
     random = np.random.default_rng(0)
     unary, gradient = random.standard_normal((2, 2, 3, 9, 7))
+    results = _run("Eltwise", "eltwise_param { operation: PROD }", [unary, gradient], gradient)
+    yield _STOCK, _worst(results, [unary * gradient, gradient * gradient, unary * gradient])
     for title, options, channels, exact in (
         ("DenseGCRF", "solver: DIRECT", 15, solve),
         ("DenseGCRF, CG", "solver: CG", 15, solve),
@@ -63,7 +97,8 @@ def _errors() -> Iterator[tuple[str, float]]:
     ):
         pairwise = random.standard_normal((2, channels, 9, 7))
         solution = exact(unary, pairwise)
-        results = _run(title.split(",")[0], options, [unary, pairwise], gradient)
+        parameters = f"python_param {{ param_str: '{options}' }}"
+        results = _run(title.split(",")[0], parameters, [unary, pairwise], gradient)
         yield title, _worst(results, [solution.x, *solution.backward(gradient)])
     rows, columns = (
         np.array(
@@ -86,7 +121,7 @@ def _run(kind: str, options: str, inputs: list[NDArray[Any]], gradient: NDArray[
             "force_backward: true "
             f"layer {{ name: 'in' type: 'Input' top: 'a' top: 'b' input_param {{ {shapes} }} }} "
             f"layer {{ name: 'out' type: '{kind}' bottom: 'a' bottom: 'b' top: 'x' "
-            f"python_param {{ param_str: '{options}' }} }}"
+            f"{options} }}"
         )
         net = caffe.Net(str(path), caffe.TEST)
     top = net.forward(a=inputs[0], b=inputs[1])["x"].copy()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,9 +38,9 @@ def examine() -> Iterator[Finding]:
         yield Finding("Caffe", "can't be used", str(error))
 
 
-def _examine_caffe(caffe: caffes.Caffe) -> Iterator[Finding]:
+def _examine_caffe(caffe: discovery.Caffe) -> Iterator[Finding]:
     if not (caffe.origin or cache.is_finished(Path(caffe.prefix))):
-        plugin.require_tools()
+        plugin.tools_for(caffe)  # It names a missing compiler.
         yield Finding("Caffe", "not installed", f"{_SET_UP} It takes --caffe PATH for your own.")
         return
     kind = "CUDA" if caffe.cuda else "CPU only"
@@ -50,9 +51,10 @@ def _examine_caffe(caffe: caffes.Caffe) -> Iterator[Finding]:
     linked = discovery.linked_libraries(Path(caffe.library))
     blas = {path.resolve().name for name, path in linked.items() if "blas" in name or "mkl" in name}
     yield Finding("BLAS", ", ".join(sorted(blas)) or "linked into Caffe")
-    folder = plugin.folder_for(caffe)
+    tools = plugin.tools_for(caffe)
+    yield Finding("compilers", tools.summary)
+    folder = plugin.folder_for(caffe, tools)
     if not cache.is_finished(folder):
-        plugin.require_tools(caffe.cuda)
         yield Finding("plugin", "not built for this Caffe and this densegcrf", _SET_UP)
         return
     yield Finding("plugin", str(folder))
@@ -64,9 +66,13 @@ def _examine_caffe(caffe: caffes.Caffe) -> Iterator[Finding]:
         if line.startswith("["):
             yield Finding(*json.loads(line))
     if result.returncode:
-        cause = (result.stderr.strip().splitlines() or [""])[-1]
+        # After a failed check, which may hold CUDA's error, Caffe prints a stack trace.
+        failed = re.findall(r"^F\d+ [^\]]*\] (.*)", result.stderr, re.MULTILINE)
+        cause = (failed or result.stderr.strip().splitlines() or [""])[-1]
         yield Finding(
             "layers",
             f"their check ended with status {result.returncode}: {cause}",
-            "Build Caffe with the compiler that built the plugin, and run `densegcrf setup`.",
+            "Build Caffe for this GPU, and with the plugin's compilers. Then run `densegcrf setup`."
+            if caffe.cuda
+            else "Build Caffe with the compiler that built the plugin, and run `densegcrf setup`.",
         )
