@@ -59,13 +59,13 @@ def parameter_names(layer: Any) -> list[str]:
 
 
 def plain_net(case: Case) -> Any:
-    from densegcrf.nets import loading, prototxts
+    from densegcrf.nets import prototxts
     from densegcrf.nets.resnet import caffe, layers
     from densegcrf.nets.streams import Model
 
     model = Model(TASKS[case.task], case.recipe, Conventions())
     if case.phase is None:
-        return loading.parse_net(prototxts.deploy_net(model))
+        return prototxts.deploy_net(model)
     net, crop = caffe.NetSpec(), case.recipe.crop
     shapes = [{"dim": [1, 3, crop, crop]}, {"dim": [1, 1, crop // 8 + 1, crop // 8 + 1]}]
     net.data, net.label = layers.Input(shape=shapes, ntop=2)
@@ -90,7 +90,7 @@ def in_caffe(case: Case, layers: str, folder: Path) -> tuple[Callable[[], Any], 
     else:
         (folder / "net").write_text(str(proto))
         text = prototxts.solver(
-            case.recipe, case.phase, str(folder / "net"), str(folder / "unused")
+            case.recipe, case.phase, str(folder / "net"), str(folder / "unused"), False
         )
         (folder / "solver").write_text(text)
         if stock:

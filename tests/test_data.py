@@ -164,11 +164,11 @@ def test_a_photo_in_both_sets_is_named_and_left_out_of_validation(tmp_path, capl
     )
     assert Dataset.checked(THREE, [a], [copy, b]).validation == [b]
     assert f"{copy.image} is {a.image}" in caplog.text
-    assert Dataset.checked(THREE, [a], [copy]).seen == 1
+    assert Dataset.checked(THREE, [a], [copy]).validation == [copy]
 
 
 def test_balanced_weights_favour_rare_classes_and_keep_the_losss_scale():
-    weights = Dataset(THREE, [], [], (900, 100, 0)).balanced_weights()
+    weights = Dataset(THREE, [], [], (900, 100, 0), (), {}).balanced_weights()
     assert np.divide(weights, weights[0]) == pytest.approx([1, 3, 20], 1e-3)
     assert np.dot(weights, (0.9, 0.1, 0)) == pytest.approx(1, 1e-3)
 

@@ -56,6 +56,7 @@ def test_the_walk_from_training_to_deployment(tmp_path):
         densegcrf(*words, *quick, cwd=tmp_path)
     for made in (
         "runs/potts/report.html",
+        "runs/tuned/report.html",
         "labels/photo.png",
         "report.html",
         "model/dense_crf.json",

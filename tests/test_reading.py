@@ -10,7 +10,7 @@ from commands import densegcrf, needs_caffe
 from densegcrf import cli
 from densegcrf.cli import options
 from densegcrf.data import images
-from densegcrf.data.dataset import Dataset, inspect
+from densegcrf.data.dataset import Dataset, contents_of
 from densegcrf.data.labels import read_labels
 from densegcrf.data.lists import Pair
 from densegcrf.data.samples import Samples
@@ -122,7 +122,10 @@ def test_mixed_depths_need_levels(tmp_path, other):
 def test_a_photo_that_doesnt_suit_the_run(tmp_path, caplog):
     full, twelve, eight = write_set(tmp_path, np.uint16(GREY) * 257, np.uint16(GREY) * 16, GREY)
     np.testing.assert_array_equal(images.read_for(full.image, THREE)[..., 0], GREY)
-    for read in (lambda: images.read_for(twelve.image, THREE), lambda: inspect([twelve], THREE)):
+    for read in (
+        lambda: images.read_for(twelve.image, THREE),
+        lambda: contents_of([twelve], THREE),
+    ):
         with pytest.raises(InputError, match=r"--levels 0 65535 or --levels \d+ 40\d\d"):
             read()
     narrow = replace(THREE, levels=LEVELS)

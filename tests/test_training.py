@@ -99,7 +99,7 @@ def test_a_refused_run_leaves_its_folder_usable(home, tmp_path):
     start = ["train", home / "train.txt", "--out", tmp_path, *QUICK, "--iterations", 1, 1]
     assert "8k + 1" in refusal(*start, "--crop", 50)
     assert "the classes are 0 to 1" in refusal(*start, "--classes", 2)
-    assert "has no GPU 99" in refusal(*start, "--gpu", 99)
+    assert "no GPU 99" in refusal(*start, "--gpu", 99)
     assert "--recipe small" in refusal(*start, "--dimension", 4096, "--classes", 255, "--crop", 353)
     assert "can't load the weights" in refusal(*start, "--weights", "none.safetensors")
     densegcrf(*start, "--pairwise-cut", "res2a")
@@ -115,7 +115,7 @@ def test_divergence_stops_training(home, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('bottom: "pool1"', 'bottom: "pool9"', "reads 'pool9'"),
+        ('bottom: "pool1"', 'bottom: "pool9"', "Unknown bottom blob 'pool9'"),
         ('"ReLU"', '"Relu"', "no layer type 'Relu'"),
         ('top: "scores"', 'top: "mine"', "no blob 'scores'"),
         ("bias_term: true", "bias_term:", "deploy.prototxt:"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from dataclasses import dataclass, replace
 
@@ -55,6 +56,14 @@ class Conventions:
     bgr: bool = False
     early_stride: bool = False
     early_dilation: bool = False
+
+    def as_fed(self, layer: str, options: str) -> Conventions:
+        """With the preprocessing in a Python layer's options, if it is our data layer."""
+        if layer != "SegmentationData":
+            return self
+        fed = json.loads(options)
+        mean, std = (tuple(map(float, fed[name])) for name in ("mean", "std"))
+        return replace(self, mean=mean, std=std, bgr=bool(fed.get("bgr")))
 
 
 FORMAT_1 = Conventions(early_dilation=True)  # Those of every run in that format.
@@ -130,6 +139,15 @@ class Recipe:
         ):
             if not valid:
                 raise InputError(f"{name} must be {expected}, not {getattr(self, name)}.")
+
+    @property
+    def saturation(self) -> int:
+        """The most scores of a label that the dense CRF couples at full strength.
+
+        Its pull grows with their number. A photo somewhat larger than a crop gains by that, and
+        one that is many times larger is harmed.
+        """
+        return int(2.5 * (self.crop // STRIDE + 1) ** 2)
 
     def control(self) -> Recipe:
         """The unary stream alone, trained for phase 2's iterations too, at phase 1's rate."""

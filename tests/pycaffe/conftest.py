@@ -1,8 +1,15 @@
 """These tests run in Caffe's Python: `densegcrf run python -m pytest tests/pycaffe`."""
 
+import shutil
+
 import pytest
 
+from densegcrf.data import scenes
+from densegcrf.data.dataset import Dataset
+from densegcrf.data.lists import read_list
 from densegcrf.runtime import provision
+from densegcrf.training.run import Run
+from small_runs import RECIPE
 
 
 class Unavailable(pytest.Module):
@@ -25,3 +32,24 @@ def make_net(tmp_path):
         return quiet_caffe().Net(str(tmp_path / "net.prototxt"), 0)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    source = scenes.write_set(tmp_path_factory.mktemp("scenes"), "train", 3, seed=0)
+    return Dataset.checked(scenes.TASK, read_list(source))
+
+
+@pytest.fixture(scope="session")
+def trained_once(data, tmp_path_factory):
+    from densegcrf.workflows.train import train
+
+    folder = tmp_path_factory.mktemp("trained")
+    train(data, RECIPE, folder)
+    return folder
+
+
+@pytest.fixture
+def trained(trained_once, tmp_path):
+    """A finished run of the test's own."""
+    return Run(shutil.copytree(trained_once, tmp_path / "trained"))

@@ -3,28 +3,7 @@
 import json
 import sys
 
-import numpy as np
-import pytest
-
-from densegcrf.runtime import devices
-from densegcrf.runtime.pycaffe import quiet_caffe
 from densegcrf.workflows import checkup
-
-
-@pytest.mark.parametrize("value", [3, np.nan, -np.inf])
-def test_a_blob_is_judged_without_fetching_its_data(tmp_path, monkeypatch, value):
-    caffe, path = quiet_caffe(), tmp_path / "net.prototxt"
-    path.write_text(
-        "layer { name: 'in' type: 'Input' top: 'a' input_param { shape { dim: [1, 50] } } }"
-        "layer { name: 'fc' type: 'InnerProduct' bottom: 'a' top: 'b' "
-        "inner_product_param { num_output: 2 } }"
-    )
-    net = caffe.Net(str(path), caffe.TEST)
-    weights, bias = net.params["fc"]
-    weights.data[-1, -1] = value
-    monkeypatch.delattr(type(weights), "data")
-    assert devices.is_finite(weights) == (value == 3)
-    assert devices.is_finite(bias)
 
 
 def test_old_packages_and_an_mpi_that_cant_load_need_mending(tmp_path, monkeypatch, capsys):

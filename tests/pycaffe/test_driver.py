@@ -13,8 +13,7 @@ import pytest
 from scipy.special import log_softmax
 
 from densegcrf.data import images, scenes
-from densegcrf.data.dataset import Dataset
-from densegcrf.data.lists import Pair, read_list
+from densegcrf.data.lists import Pair
 from densegcrf.errors import InputError, TrainingError
 from densegcrf.nets import caffemodel, loading
 from densegcrf.postprocess import DenseCRF
@@ -22,6 +21,7 @@ from densegcrf.recipes import PAPER, Recipe
 from densegcrf.runtime.devices import Device
 from densegcrf.training import driver, logs, prepare
 from densegcrf.training.run import Run
+from densegcrf.training.stepper import Stepper
 from densegcrf.workflows.coupling import coupling
 from densegcrf.workflows.segmenter import Segmenter
 from densegcrf.workflows.train import train
@@ -29,12 +29,6 @@ from reference import error
 
 RECIPE = Recipe(backbone="tiny", crop=33, dimension=3, batch=1, iterations=(6, 6))
 CPU = Device.choose(-1)
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    source = scenes.write_set(tmp_path_factory.mktemp("scenes"), "train", 3, seed=0)
-    return Dataset.checked(scenes.TASK, read_list(source))
 
 
 def with_snapshots(run):
@@ -71,6 +65,14 @@ def test_a_full_disk_keeps_the_last_snapshot(data, tmp_path, monkeypatch):
     assert logs.read(broken.log(1)) == logs.read(whole.log(1))
 
 
+def test_a_gpus_weights_are_fetched_only_to_be_saved(data, tmp_path, monkeypatch):
+    checked = []
+    monkeypatch.setattr(Device, "activate", lambda _: None)
+    monkeypatch.setattr(Stepper, "check_weights", lambda self: checked.append(self.solver.iter))
+    driver.train(with_snapshots(prepare.generate(data, RECIPE, tmp_path)), replace(CPU, gpu=0))
+    assert checked == [2, 4, 6] * 2
+
+
 def test_a_bad_gradient_stops_training_though_the_loss_is_finite(data, tmp_path, monkeypatch):
     run, make = with_snapshots(prepare.generate(data, RECIPE, tmp_path)), loading.solver
 
@@ -89,7 +91,8 @@ def test_a_bad_gradient_stops_training_though_the_loss_is_finite(data, tmp_path,
 @pytest.mark.parametrize("weights", [(), (1, 2, 3, 4)])
 def test_an_ignored_crop_is_harmless(data, tmp_path, weights):
     images.write_labels(tmp_path / "void.png", np.full((scenes.SIZE,) * 2, 255, np.uint8))
-    void = replace(data, training=[Pair(data.training[0].image, tmp_path / "void.png")])
+    pair = Pair(data.training[0].image, tmp_path / "void.png")
+    void = replace(data, training=[pair], contents={pair: ("", "")})
     train(void, replace(RECIPE, class_weights=weights), tmp_path / "run")
     assert {
         loss for phase in (1, 2) for _, loss in logs.read(Run(tmp_path / "run").log(phase))
@@ -144,7 +147,7 @@ def test_the_sparse_crfs_learn_their_weights(data, tmp_path, crf):
     assert (bias != caffemodel.read(Run(tmp_path).initial_weights).layers["embeddings_pw"][1]).all()
 
 
-def test_a_run_too_large_or_too_slow_is_announced(data, tmp_path, capsys):
+def test_a_run_too_large_or_too_slow_is_announced(data, tmp_path, caplog):
     paper = replace(
         PAPER,
         backbone="resnet50",
@@ -156,7 +159,7 @@ def test_a_run_too_large_or_too_slow_is_announced(data, tmp_path, capsys):
         prepare.generate(data, paper, tmp_path, device=replace(CPU, memory=1e9))
     with pytest.raises(InputError, match=r"none\.caffemodel"):
         prepare.generate(data, paper, tmp_path, device=replace(CPU, memory=1e12))
-    assert "days on this CPU. For a smaller one" in capsys.readouterr().err
+    assert "days on this CPU. For a smaller one" in caplog.text
 
 
 def test_the_coupling_is_a_column_of_the_inverse(data, tmp_path):
@@ -206,7 +209,7 @@ def test_a_run_in_format_1_resumes_and_predicts(data, tmp_path, monkeypatch):
     train(data, recipe, run.folder)
     driver.train(modern, CPU)
     assert logs.read(run.log(1))[0][0] == 4
-    image = images.read_image(data.training[0].image)
+    image = images.read_image(data.training[0].image)[:49, :49]  # Neither limits the coupling.
     assert error(Segmenter(run.folder)(image).crf, Segmenter(modern.folder)(image).crf) < 1e-3
     assert json.loads(run.settings_file.read_text())["format"] == 1
     assert caffemodel.read(run.initial_weights).conventions == run.settings().conventions

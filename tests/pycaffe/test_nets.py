@@ -113,7 +113,11 @@ def load(net, tensors, folder, name="resnet18"):
 def test_both_streams_compute_timms_features(make_net, tmp_path, name, last):
     tensors = timm_resnet(name)
     net = make_net(
-        prototxts.deploy_net(Model(TASKS["voc"], Recipe(name, crop=73, dimension=3), Conventions()))
+        str(
+            prototxts.deploy_net(
+                Model(TASKS["voc"], Recipe(name, crop=73, dimension=3), Conventions())
+            )
+        )
     )
     load(net, tensors, tmp_path, name)
     data = np.random.default_rng(1).standard_normal((1, 3, 73, 73))
@@ -133,7 +137,7 @@ def test_both_streams_compute_timms_features(make_net, tmp_path, name, last):
     ],
 )
 def test_weights_of_another_net_are_refused(make_net, tensors, tmp_path, key, shape):
-    net = make_net(prototxts.deploy_net(Model(TASKS["parts"], Recipe(crop=17), Conventions())))
+    net = make_net(str(prototxts.deploy_net(Model(TASKS["parts"], Recipe(crop=17), Conventions()))))
     changed = {name: tensor for name, tensor in tensors.items() if name != key}
     if shape:
         changed[key] = np.zeros(shape, np.float32)

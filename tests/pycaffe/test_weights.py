@@ -59,11 +59,12 @@ def write_foreign(path, arrays, legacy=False):
 
 @pytest.mark.parametrize("legacy", [False, True])
 def test_a_deeplab_model_skips_phase_1_and_brings_its_conventions(
-    data, arrays, tmp_path, capsys, legacy
+    data, arrays, tmp_path, caplog, legacy
 ):
+    caplog.set_level("INFO", "densegcrf")
     model = write_foreign(tmp_path / "m.caffemodel", arrays, legacy)
     train(data, recipe(), tmp_path / "run", phase1=model)
-    assert "Phase 1 is skipped. Its weights score" in capsys.readouterr().err
+    assert "Phase 1 is skipped. Its weights score" in caplog.text
     segmenter = Segmenter(tmp_path / "run")
     assert (
         segmenter.settings.conventions

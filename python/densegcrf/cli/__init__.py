@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import io
+import logging
 import sys
 from typing import Sequence
 
@@ -49,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(list(sys.argv[1:] if argv is None else argv))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("densegcrf")
+    log.handlers[:], log.level = [logging.StreamHandler()], logging.INFO
     status = _run(arguments)
     sys.stdout.flush()
     team.TEAM.leave(status)
@@ -74,6 +78,8 @@ def _explained(error: Exception) -> str:
         return f"{error}. `densegcrf doctor` says what to install."
     if isinstance(error, FileExistsError):
         return f"{error.filename} is a file, where a folder is needed. Choose another path."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{error.filename or 'a file'} can't be written: {error.strerror}. Free some space."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path, and its disk."
     return str(error)

@@ -23,10 +23,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--predictions", type=Path, metavar="DIR", help="labels or maps to score")
     parser.add_argument("--labels", type=Path, metavar="DIR", help="the truth, matched by stem")
     options.add_root(parser)
+    options.add_reading(parser)
     options.add_dense_crf(parser)
     parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML report")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
     options.add_device(parser)
+    options.add_trust(parser)
 
 
 def run(arguments: Namespace) -> None:
@@ -44,26 +46,25 @@ def run(arguments: Namespace) -> None:
     if of_run:
         scores = _evaluate_run(arguments)
     else:
-        task = options.task_from(arguments)
+        task = options.with_reading(arguments, options.task_from(arguments))
         scores = evaluate_folders(task, arguments.predictions, arguments.labels)
     print(json.dumps(scores, indent=2) if arguments.json else format_scores(scores))
 
 
 def _evaluate_run(arguments: Namespace) -> dict[str, Any]:
-    from densegcrf.data.dataset import inspect
     from densegcrf.data.sources import find_pairs
-    from densegcrf.training.run import Run
     from densegcrf.workflows import report, validate
 
-    task = Run(arguments.run).settings().task
+    task = options.run_task(arguments)
     pairs = find_pairs(arguments.data, arguments.labels, arguments.root, "val")
     if arguments.report:
         report.check_target(arguments.report)
-    inspect(pairs, task)
     return validate.evaluate_run(
         arguments.run,
         pairs,
         dense_crf=arguments.dense_crf,
         device=options.device_from(arguments),
         report_file=arguments.report,
+        trust=arguments.trust,
+        task=task,
     )

@@ -17,9 +17,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     task, recipe = recipe_options.task_and_recipe(arguments)
-    if arguments.data is None and (arguments.phase1 or arguments.class_weights == ["balanced"]):
-        raise InputError("--phase1 and balanced class weights need DATA. Name the training images.")
+    if arguments.data is None and (
+        arguments.phase1 or arguments.init or arguments.class_weights == ["balanced"]
+    ):
+        raise InputError("--init, --phase1 and balanced class weights need DATA. Name the images.")
     launch.hand_over(arguments.argv)
+    from densegcrf.runtime.devices import is_cuda_build
     from densegcrf.training import prepare
     from densegcrf.training.settings import Settings
 
@@ -27,5 +30,5 @@ def run(arguments: Namespace) -> None:
         print(*prepare.generate_prototxts(Settings(task, recipe), arguments.out), sep="\n")
     else:
         data, recipe = recipe_options.data_and_recipe(arguments)
-        run = prepare.generate(data, recipe, arguments.out, arguments.phase1)
-        print(*run.stock_commands(), sep="\n")
+        run = prepare.generate(data, recipe, arguments.out, arguments.phase1, None, arguments.trust)
+        print(*run.stock_commands(0 if is_cuda_build() else None), sep="\n")

@@ -79,6 +79,13 @@ def with_reading(arguments: Namespace, task: Task) -> Task:
     )
 
 
+def run_task(arguments: Namespace) -> Task:
+    """That of the command's RUN, read as the options say."""
+    from densegcrf.training.run import Run
+
+    return with_reading(arguments, Run(arguments.run).settings().task)
+
+
 def add_root(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--root", type=Path, metavar="DIR", help="where a list's paths start, or its ids' tree"
@@ -136,6 +143,12 @@ def device_from(arguments: Namespace) -> Device:
     device = Device.choose(arguments.gpu, arguments.plain)
     print(f"Device: {device.name}" + f", on rank {TEAM.rank}" * (TEAM.size > 1), file=sys.stderr)
     return device
+
+
+def add_trust(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust", action="store_true", help="let the model have layers that run code or use files"
+    )
 
 
 def add_dense_crf(parser: ArgumentParser) -> None:

@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="gets STEM.png, the labels; overlays/STEM.png; and for saliency, maps/STEM.png",
     )
     options.add_root(parser)
+    options.add_reading(parser, labels=False)
     parser.add_argument("--unary", action="store_true", help="leave the CRF out")
     options.add_dense_crf(parser)
     parser.add_argument(
@@ -46,6 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "than VOC)",
     )
     options.add_device(parser)
+    options.add_trust(parser)
 
 
 def run(arguments: Namespace) -> None:
@@ -62,6 +64,8 @@ def run(arguments: Namespace) -> None:
         outputs=Outputs(arguments.probabilities, arguments.coupling, arguments.archive),
         root=arguments.root,
         device=options.device_from(arguments),
+        trust=arguments.trust,
+        task=options.run_task(arguments),
     )
     if not TEAM.rank:
         print(f"Labelled {count} image{'s' * (count != 1)} in {arguments.out}.")

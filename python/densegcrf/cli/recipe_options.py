@@ -35,13 +35,21 @@ def add(parser: ArgumentParser, without: Container[str] = ()) -> None:
         help="the paper's, which needs a GPU, or one for a CPU (default: paper with --task, and "
         "small with --classes)",
     )
-    group.add_argument(
+    start = group.add_mutually_exclusive_group()
+    start.add_argument(
+        "--init",
+        type=Path,
+        metavar="RUN",
+        help="fine-tune a run or an export, which then gives the task and the defaults too",
+    )
+    start.add_argument(
         "--phase1",
         type=Path,
         metavar="PATH",
-        help="skip phase 1: take the unary stream of a DeepLab .caffemodel, or of a run, which "
-        "then gives the task and the defaults too",
+        help="skip phase 1: take the unary stream of a DeepLab .caffemodel, or of a run or an "
+        "export, which then gives the task and the defaults too",
     )
+    options.add_trust(parser)
 
     def option(flag: str, summary: str, **details: Any) -> None:
         name = details.get("dest", flag[2:].replace("-", "_"))
@@ -89,19 +97,15 @@ def add(parser: ArgumentParser, without: Container[str] = ()) -> None:
 
 def task_and_recipe(arguments: Namespace) -> tuple[Task, Recipe]:
     """Balanced class weights are left out, since they need the data."""
-    if arguments.phase1 and arguments.phase1.is_dir():
-        from densegcrf.training.run import Run
-
-        settings = Run(arguments.phase1).settings()
-        task = (
-            options.task_from(arguments) if arguments.task or arguments.classes else settings.task
-        )
-        recipe = dataclasses.replace(settings.recipe, crf="dense", joint=False, weights=None)
+    if arguments.init and arguments.weights:
+        raise InputError("--init gives the first weights. Leave out --weights.")
+    if arguments.init or (arguments.phase1 and arguments.phase1.is_dir()):
+        task, recipe = _inherited(arguments)
     else:
         task, recipe = options.task_from(arguments), PRESETS.get(arguments.task, SMALL)
     if arguments.recipe:
         recipe = SMALL if arguments.recipe == "small" else PRESETS.get(arguments.task, PAPER)
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {"weights": str(arguments.init)} if arguments.init else {}
     for field in dataclasses.fields(Recipe):
         value = getattr(arguments, field.name, None)
         if value is not None:
@@ -117,8 +121,33 @@ def task_and_recipe(arguments: Namespace) -> tuple[Task, Recipe]:
     return task, dataclasses.replace(recipe, **changes)
 
 
+def _inherited(arguments: Namespace) -> tuple[Task, Recipe]:
+    from densegcrf.training.run import Run
+
+    settings = Run(arguments.init or arguments.phase1).settings()
+    task, recipe = settings.task, settings.recipe
+    # New files are judged afresh, but a range that the net has learned holds for them too.
+    levels = () if task.levels == (0, 65535) else task.levels
+    named = options.task_from(arguments) if arguments.task or arguments.classes else task
+    head = {"head": task.head, "head_rates": task.head_rates}
+    task = dataclasses.replace(named, **head, levels=levels, drawn_on="", transparent="")  # type: ignore[arg-type]
+    if not arguments.init:
+        return task, dataclasses.replace(recipe, crf="dense", joint=False, weights=None)
+    if task.classes != settings.task.classes:
+        return task, dataclasses.replace(recipe, class_weights=())
+    return task, recipe
+
+
 def data_and_recipe(arguments: Namespace) -> tuple[Dataset, Recipe]:
+    from densegcrf.training.run import Run
+
     task, recipe = task_and_recipe(arguments)
+    run = Run(arguments.out)
+    if run.settings_file.exists() and run.settings().source_digest:
+        old = run.settings().task  # Formats 1 and 2 never asked how to read a file.
+        task = dataclasses.replace(
+            task, levels=old.levels, drawn_on=old.drawn_on, transparent=old.transparent
+        )
     data = options.dataset_from(arguments, task)
     if arguments.class_weights == ["balanced"]:
         recipe = dataclasses.replace(recipe, class_weights=data.balanced_weights())

@@ -37,5 +37,15 @@ def run(arguments: Namespace, lead: Callable[[Job], None]) -> None:
         driver.follow(device)
         return
     data, recipe = recipe_options.data_and_recipe(arguments)
-    lead(Job(data, recipe, arguments.out, device, arguments.phase1, arguments.control))
+    lead(
+        Job(
+            data,
+            recipe,
+            arguments.out,
+            device,
+            arguments.phase1,
+            arguments.control,
+            arguments.trust,
+        )
+    )
     TEAM.announce(None)

@@ -16,9 +16,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--labels", type=Path, metavar="DIR", help="DATA's labels, matched by stem")
     options.add_root(parser)
+    options.add_reading(parser)
     parser.add_argument("--images", type=int, default=50, metavar="N", help="use N (default: 50)")
     parser.add_argument("--unary", action="store_true", help="tune for the unary stream's scores")
     options.add_device(parser)
+    options.add_trust(parser)
 
 
 def run(arguments: Namespace) -> None:
@@ -29,7 +31,13 @@ def run(arguments: Namespace) -> None:
     from densegcrf.workflows.validate import tune_dense_crf
 
     pairs = find_pairs(arguments.data, arguments.labels, arguments.root)
-    segmenter = Segmenter(arguments.run, options.device_from(arguments), arguments.unary)
+    segmenter = Segmenter(
+        arguments.run,
+        options.device_from(arguments),
+        arguments.unary,
+        trust=arguments.trust,
+        task=options.run_task(arguments),
+    )
     settings, scores = tune_dense_crf(segmenter, pairs, arguments.images, arguments.unary)
     metric = metric_for(segmenter.settings.task)
     none, default, tuned = map(metric.show, scores)

@@ -7,7 +7,7 @@ import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Sequence, Tuple
 
 import numpy as np
 from tqdm import tqdm
@@ -25,8 +25,11 @@ _MAX_WEIGHT_RATIO = 20
 _log = logging.getLogger(__name__)
 
 
+Content = Tuple[str, str]  # Digests of a photo's pixels, and of its labels.
+
+
 class _Facts(NamedTuple):
-    content: bytes  # A digest of the photo's pixels.
+    content: Content
     counts: NDArray[np.int64]
     size: tuple[int, ...]
     span: depth.Levels
@@ -37,15 +40,15 @@ class Dataset:
     """Attributes:
     pixels: How many of the training pixels each class has.
     largest: The height and width of the largest validation image.
-    seen: How many of the validation images are training images too.
+    contents: What each pair holds, wherever its files are.
     """
 
     task: Task
     training: list[Pair]
     validation: list[Pair]
     pixels: tuple[int, ...]
-    largest: tuple[int, ...] = (0, 0)
-    seen: int = 0
+    largest: tuple[int, ...]
+    contents: dict[Pair, Content]
 
     @classmethod
     def checked(
@@ -72,10 +75,10 @@ class Dataset:
                 f"No training pixel has the class {', '.join(absent)}."
                 + f" If {task.classes[0]!r} is the class file's title, delete it." * shifted
             )
-        trained = {facts[pair].content: pair.image for pair in training}
-        unseen = [pair for pair in validation if facts[pair].content not in trained]
+        trained = {facts[pair].content[0]: pair.image for pair in training}
+        unseen = [pair for pair in validation if facts[pair].content[0] not in trained]
         if len(unseen) < len(validation):
-            twins = ((pair.image, trained.get(facts[pair].content)) for pair in validation)
+            twins = ((pair.image, trained.get(facts[pair].content[0])) for pair in validation)
             _log.warning(
                 f"{len(validation) - len(unseen)} of {len(validation)} validation images are in "
                 "both training and validation, so "
@@ -86,8 +89,8 @@ class Dataset:
         if kept and not any(facts[pair].counts[known].any() for pair in kept):
             raise InputError(f"every validation label is {IGNORE} (ignore). Use other images.")
         largest = max((facts[pair].size for pair in kept), key=np.prod, default=(0, 0))
-        seen = len(kept) - len(unseen)
-        return cls(task, list(training), kept, tuple(pixels.tolist()), largest, seen)
+        contents = {pair: own.content for pair, own in facts.items()}
+        return cls(task, list(training), kept, tuple(pixels.tolist()), largest, contents)
 
     def balanced_weights(self) -> tuple[float, ...]:
         """One over the root of each class's frequency, scaled so that the mean pixel weighs 1."""
@@ -111,17 +114,11 @@ def split(pairs: Sequence[Pair], fraction: float) -> tuple[list[Pair], list[Pair
     return [p for p in pairs if p.image not in held], [p for p in pairs if p.image in held]
 
 
-def digest(pairs: Sequence[Pair]) -> str:
-    """Of the paths, in order."""
-    paths = b"\0".join(os.fsencode(path) for pair in pairs for path in pair)
-    return hashlib.sha256(paths).hexdigest()[:16]
-
-
-def inspect(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
+def contents_of(pairs: Sequence[Pair], task: Task) -> dict[Pair, Content]:
     """Reads every pair, and raises one error that names the bad ones."""
     facts = _read(pairs, task)
     _review(facts, task)
-    return facts
+    return {pair: own.content for pair, own in facts.items()}
 
 
 def _review(facts: dict[Pair, _Facts], task: Task) -> None:
@@ -140,8 +137,8 @@ def _read(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
             return error
         span = depth.span(photo.colours)
         pixels = photo.colours.astype(np.int32) if span else images.rgb(photo.colours)
-        content = hashlib.sha256(pixels.tobytes()).digest()
-        return _Facts(content, labels.count(truth), truth.shape, span)
+        seen, drawn = (hashlib.sha256(each.tobytes()).hexdigest()[:16] for each in (pixels, truth))
+        return _Facts((seen, drawn), labels.count(truth), truth.shape, span)
 
     unique = list(dict.fromkeys(pairs))
     with ThreadPoolExecutor(os.cpu_count()) as pool:

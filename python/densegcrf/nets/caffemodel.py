@@ -41,8 +41,12 @@ message_type { name: "Blob"
   field { name: "data" number: 5 type: TYPE_BYTES }
   field { name: "shape" number: 7 type: TYPE_MESSAGE type_name: "Shape" }
   field { name: "double_data" number: 8 type: TYPE_BYTES } }
+message_type { name: "Python"
+  field { name: "layer" number: 2 type: TYPE_STRING }
+  field { name: "param_str" number: 3 type: TYPE_STRING } }
 message_type { name: "Layer"
   field { name: "name" number: 1 type: TYPE_BYTES }
+  field { name: "python_param" number: 130 type: TYPE_MESSAGE type_name: "Python" }
   field { name: "blobs" number: 7 type: TYPE_MESSAGE type_name: "Blob" label: LABEL_REPEATED } }
 message_type { name: "V1Layer"
   field { name: "name" number: 4 type: TYPE_BYTES }
@@ -58,11 +62,13 @@ class Weights(NamedTuple):
     """Attributes:
     layers: Each Caffe layer's arrays.
     source: Where they came from, for messages.
+    definitions: If this package wrote the net, each LayerParameter, serialised without blobs.
     """
 
     layers: dict[str, list[NDArray[Any]]]
     conventions: Conventions
     source: str
+    definitions: tuple[bytes, ...] = ()
 
 
 def net_name(conventions: Conventions) -> str:
@@ -89,13 +95,19 @@ def read(path: Path) -> Weights:
         else:  # The nets of format 1 had no name, and two convolutions in a block.
             first = "unary" in layers and "res2a_branch2c" not in layers
             conventions = FORMAT_1 if first else DEEPLAB
+        definitions = []
+        for layer in net.layer if conventions is not DEEPLAB else ():
+            conventions = conventions.as_fed(layer.python_param.layer, layer.python_param.param_str)
+            layer.ClearField("blobs")
+            definitions.append(layer.SerializeToString())
     except FileNotFoundError:
         raise InputError(f"{path} doesn't exist. Check the path.") from None
     except (message.DecodeError, ValueError, TypeError, KeyError) as error:
         raise InputError(
             f"can't read {path} as a .caffemodel: {error}. Replace it with a whole copy."
         ) from None
-    return Weights({name: blobs for name, blobs in layers.items() if blobs}, conventions, str(path))
+    layers = {name: blobs for name, blobs in layers.items() if blobs}
+    return Weights(layers, conventions, str(path), tuple(definitions))
 
 
 def fill(net: Any, weights: Weights, names: Iterable[str] | None = None, suffix: str = "") -> None:

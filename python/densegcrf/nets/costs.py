@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from densegcrf.errors import InputError
 from densegcrf.nets import loading
+from densegcrf.recipes import STRIDE
 from densegcrf.runtime.devices import Device
 
 _PROGRAM_BYTES = 4e8
@@ -40,14 +43,18 @@ class Costs:
     crf_inputs: dict[str, tuple[int, ...]]
 
     @classmethod
-    def of(cls, net: Any) -> Costs:
-        shaped = loading.plain_net(loading.unfilled(net))
+    def of(cls, net: Any, source: object, remedy: str | None = None) -> Costs:
+        """Refuses a net that Caffe can't build, and names its `source` and the layer."""
+        return loading.tried(net, lambda shaped: cls._measured(net, shaped), source, remedy)
+
+    @classmethod
+    def _measured(cls, net: Any, shaped: Any) -> Costs:
         blobs, params = shaped.blobs, shaped.params
         weights: dict[str, int] = {}
         columns: dict[tuple[bytes, int], int] = {}
         learning: set[str] = set()
         products = 0.0
-        for layer in net.layer:
+        for layer in (layer for layer in net.layer if layer.name in shaped.layer_dict):
             learns = any(param.lr_mult for param in layer.param)
             if learns or learning.intersection(layer.bottom):
                 learning.update(layer.top)
@@ -61,16 +68,28 @@ class Costs:
                     columns[kind] = max(
                         columns.get(kind, 0), kernel.count // kernel.num * positions
                     )
-        inputs = {name: tuple(blobs[name].shape) for name in loading.crf_inputs(net)}
+        streams = loading.pruned(net, ["unary", "scores"])
+        inputs = {name: tuple(blobs[name].shape) for name in loading.crf_inputs(streams)}
         return cls(
             blobs["data"].count // 3,
             sum(weights.values()),
             sum(blobs[name].count for name in learning),
-            max(blobs[name].count for layer in net.layer for name in layer.top),
+            max(blobs[name].count for name in blobs),
             tuple(columns.values()),
             products,
             inputs,
         )
+
+    def check_scores(self, classes: int, source: object) -> None:
+        """Caffe's loss would read past the end of too few channels."""
+        side = math.isqrt(self.pixels) // STRIDE + 1
+        for name, shape in self.crf_inputs.items():
+            wanted = (1, classes if name == "unary" else shape[1], side, side)
+            if shape != wanted:
+                raise InputError(
+                    f"in {source}, {name!r} has the shape {shape}, not {wanted}. Give the scores "
+                    f"a channel for each class, and both streams a stride of {STRIDE}."
+                )
 
     def training_bytes(self, device: Device) -> float:
         """The solver keeps a gradient, a momentum and a snapshot beside each weight."""

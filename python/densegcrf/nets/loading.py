@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence, TypeVar
 
 from google.protobuf import text_format
 
 from densegcrf.errors import InputError
-from densegcrf.nets import caffemodel
+from densegcrf.nets import caffemodel, trial
 from densegcrf.nets.accelerate import accelerated
 from densegcrf.nets.lean import lean
 from densegcrf.nets.resnet import caffe
 from densegcrf.runtime.devices import Device
 
 caffe_pb2 = caffe.proto.caffe_pb2
+T = TypeVar("T")
 
 
 def parse_net(text: str) -> Any:
@@ -23,25 +25,56 @@ def parse_net(text: str) -> Any:
 
 
 def read_net(path: Path, result: str = "scores") -> Any:
-    """Refuses the slips of an edit for which Caffe would kill the process."""
-    net, types = _read(path, caffe_pb2.NetParameter()), set(caffe.layer_type_list())
-    blobs, faults = set(net.input), []
-    for layer in net.layer:
-        if layer.type not in types:
-            faults.append(f"this Caffe has no layer type {layer.type!r}")
-        unknown = (name for name in layer.bottom if name not in blobs)
-        faults += [f"{layer.name} reads {name!r}, which no earlier layer gives" for name in unknown]
-        blobs.update(layer.top)
-    faults += [
-        f"it has no blob {name!r}" for name in ("data", "unary", result) if name not in blobs
-    ]
-    if faults:
-        raise InputError(f"{path} can't be used: {faults[0]}. Correct the file, or restore it.")
+    net = _read(path, caffe_pb2.NetParameter())
+    blobs = {*net.input, *(name for layer in net.layer for name in layer.top)}
+    for name in {"data", "unary", result} - blobs:
+        raise InputError(f"{path} has no blob {name!r}. Correct the file, or restore it.")
     return net
 
 
 def read_solver(path: Path) -> Any:
-    return _read(path, caffe_pb2.SolverParameter())
+    options = _read(path, caffe_pb2.SolverParameter())
+    if not options.net:
+        raise InputError(f"{path} names no `net`. Correct the file, or restore it.")
+    return options
+
+
+def tried(net: Any, use: Callable[[Any], T], source: object, remedy: str | None = None) -> T:
+    """`use(the plain net)`, in a process that Caffe may kill. A failure names its layer."""
+    blank, types = unfilled(net), set(caffe.layer_type_list())
+    remedy = remedy or "Correct the file, or restore it."
+    for kind in sorted({layer.type for layer in net.layer} - types):
+        raise InputError(f"{source} can't be used: this Caffe has no layer type {kind!r}. {remedy}")
+    try:
+        return trial.attempt(lambda: use(plain_net(blank, caffe_pb2.TRAIN)))
+    except trial.CaffeAbort as abort:
+        good, bad = 0, len(net.layer)  # Numbers of layers.
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            part = caffe_pb2.NetParameter(layer=blank.layer[:middle])
+            try:
+                trial.attempt(lambda: bool(plain_net(part, caffe_pb2.TRAIN)))  # noqa: B023
+                good = middle
+            except trial.CaffeAbort:
+                bad = middle
+        cause = f"Caffe refuses its layer {net.layer[good].name}: {abort}"
+    except (ValueError, KeyError, TypeError, ImportError, AttributeError) as error:
+        cause = f"{type(error).__name__}: {error}"  # From a layer of the plugin, or in Python.
+    raise InputError(f"{source} can't be used. {cause.rstrip('.')}. {remedy}")
+
+
+def check_solver(options: Any, source: Path) -> None:
+    """Takes a step on a net of one weight, in a process that Caffe may kill."""
+    probe = copy.deepcopy(options)
+    probe.ClearField("net")
+    probe.iter_size, probe.snapshot = min(options.iter_size, 1), 0
+    shape = {"shape": {"dim": [1]}}
+    probe.net_param.layer.add(type="Parameter", top=["w"], loss_weight=[1], parameter_param=shape)
+    try:
+        with _as_file(probe) as path:
+            trial.attempt(lambda: caffe.get_solver(path).step(1))
+    except trial.CaffeAbort as abort:
+        raise InputError(f"Caffe refuses {source}: {abort}. Correct it, or restore it.") from None
 
 
 def pruned(net: Any, blobs: Sequence[str]) -> Any:
@@ -82,12 +115,11 @@ def _halves(net: Any) -> tuple[list[Any], list[Any]]:
 
 def unfilled(net: Any) -> Any:
     """A copy that starts with zero weights, which is much quicker to make than random ones."""
-    copy = caffe_pb2.NetParameter(name=net.name)
-    copy.CopyFrom(net)
-    for layer in copy.layer:
+    blank = copy.deepcopy(net)
+    for layer in blank.layer:
         if layer.type == "Convolution":
             layer.convolution_param.ClearField("weight_filler")
-    return copy
+    return blank
 
 
 def plain_net(net: Any, phase: int = caffe_pb2.TEST) -> Any:

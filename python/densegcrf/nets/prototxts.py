@@ -16,7 +16,7 @@ from densegcrf.recipes import Recipe
 from densegcrf.tasks import IGNORE
 
 
-def train_net(model: Model, samples: Samples) -> str:
+def train_net(model: Model, samples: Samples) -> Any:
     """Phase 1 trains the unary stream. Phase 2 freezes it, and trains the pairwise stream.
 
     The blob "loss" is that of the net's last scores. Wherever the unary stream learns, each of its
@@ -47,17 +47,17 @@ def train_net(model: Model, samples: Samples) -> str:
     for resolution, scores in zip(recipe.resolutions, () if frozen else single):
         net[f"loss_res{resolution!r}".replace(".", "")] = loss(scores)
     net.loss = loss(model.crf(net, unary) if has_crf else unary)
-    return _one_layer_per_line(model, net)
+    return _named(model, net)
 
 
-def deploy_net(model: Model) -> str:
+def deploy_net(model: Model) -> Any:
     net, crop = caffe.NetSpec(), model.recipe.crop
     net.data = layers.Input(shape={"dim": [1, 3, crop, crop]})
     model.crf(net, model.unary_stream(net, frozen=False)[0])
-    return _one_layer_per_line(model, net)
+    return _named(model, net)
 
 
-def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str) -> str:
+def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str, gpu: bool) -> str:
     iterations = recipe.iterations[phase - 1]
     parameters = caffe.proto.caffe_pb2.SolverParameter(
         net=net_file,
@@ -74,6 +74,8 @@ def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str) -> s
         snapshot_prefix=snapshot_prefix,
         random_seed=recipe.seed,
     )
+    if gpu:  # `caffe train` takes the CPU unless the solver, or its --gpu, says otherwise.
+        parameters.solver_mode = parameters.GPU
     if recipe.clip:
         # Caffe clips the batch's summed gradient. Without this, the first steps of a small batch
         # ruin the ImageNet features.
@@ -81,9 +83,16 @@ def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str) -> s
     return str(text_format.MessageToString(parameters))
 
 
-def _one_layer_per_line(model: Model, net: Any) -> str:
-    title = caffe.proto.caffe_pb2.NetParameter(name=caffemodel.net_name(model.conventions))
-    return str(text_format.MessageToString(title)) + layer_lines(net.to_proto())
+def _named(model: Model, spec: Any) -> Any:
+    net = spec.to_proto()
+    net.name = caffemodel.net_name(model.conventions)
+    return net
+
+
+def text(net: Any) -> str:
+    """With one layer on each line."""
+    title = caffe.proto.caffe_pb2.NetParameter(name=net.name)
+    return str(text_format.MessageToString(title)) + layer_lines(net)
 
 
 def layer_lines(net: Any) -> str:

@@ -15,11 +15,12 @@ EMBEDDINGS = "embeddings" + PAIRWISE_SUFFIX  # For a sparse CRF, this blob holds
 
 @dataclass(frozen=True)
 class Model:
-    """All that decides a net's layers."""
+    """All that decides a net's layers. `saturation` is the dense CRF's `saturation_pixels`."""
 
     task: Task
     recipe: Recipe
     conventions: Conventions
+    saturation: int = 0
 
     def unary_stream(self, net: Any, frozen: bool) -> list[Top]:
         """The blob "unary", and then each resolution's own scores, if there are several."""
@@ -46,6 +47,7 @@ class Model:
         options = f"lambda: {float(recipe.lam)!r}"
         if recipe.crf == "dense":
             layer, channels = layers.DenseGCRF, recipe.dimension * count
+            options += f" saturation_pixels: {self.saturation}" * bool(self.saturation)
         else:
             potts = recipe.crf == "potts"
             layer, channels = layers.SparseGCRF, recipe.neighbors // 2 * (1 if potts else count**2)

@@ -26,43 +26,39 @@ def attempt(work: Callable[[], T]) -> T:
     """Calls `work` in a forked child, on the CPU. Its result, or its exception, is pickled."""
     sys.stdout.flush()
     sys.stderr.flush()
-    with tempfile.TemporaryFile() as log:
-        reader, writer = os.pipe()
+    # Files, not pipes, which any process that the child started would hold open.
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as answer:
         child = os.fork()
         if not child:
-            _work_and_exit(work, writer, log)
-        os.close(writer)
+            _work_and_exit(work, answer, log)
         try:
-            with os.fdopen(reader, "rb") as pipe:
-                answer = pipe.read()
+            status = os.waitpid(child, 0)[1]
         except BaseException:
             os.kill(child, signal.SIGKILL)
             raise
-        finally:
-            status = os.waitpid(child, 0)[1]
         log.seek(0)
+        answer.seek(0)
         if status:
             checks = re.findall(r"^F\d+ [^\]]*\] (.*)", log.read().decode(errors="replace"), re.M)
             cause = f"Caffe died of signal {os.WTERMSIG(status)}"
             raise CaffeAbort(checks[0].strip()[:400] if checks else cause)
-    result, error = pickle.loads(answer)
+        result, error = pickle.load(answer)
     if error:
         raise error
     return result  # type: ignore[no-any-return]
 
 
-def _work_and_exit(work: Callable[[], Any], writer: int, log: IO[bytes]) -> NoReturn:
+def _work_and_exit(work: Callable[[], Any], answer: IO[bytes], log: IO[bytes]) -> NoReturn:
     try:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.disable()
         os.dup2(log.fileno(), 2)
         try:
             quiet_caffe().set_mode_cpu()
-            answer = pickle.dumps((work(), None))
+            answer.write(pickle.dumps((work(), None)))
         except Exception as error:
-            answer = pickle.dumps((None, error))
-        with os.fdopen(writer, "wb") as pipe:
-            pipe.write(answer)
+            answer.write(pickle.dumps((None, error)))
+        answer.flush()
         os._exit(0)
     finally:
         os._exit(1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable
 
@@ -17,6 +17,7 @@ from densegcrf.recipes import BACKBONES, DEEPLAB, Backbone, Conventions, Recipe
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+log = logging.getLogger(__name__)
 # The norm of the pairwise matrix over lambda, before training. At zero the embeddings have no
 # gradient, and near 1 they wreck the unary scores.
 START_STIFFNESS = 0.1
@@ -50,23 +51,77 @@ def fill_backbones(net: Any, backbone: Backbone, weights: Weights | None) -> Non
     unary = [name for name in names if name in params]
     caffemodel.fill(net, weights, unary)
     caffemodel.fill(net, weights, pairwise, PAIRWISE_SUFFIX)
-    print(
+    log.info(
         f"Loaded all {len(unary)} unary and {len(pairwise)} pairwise backbone layers "
-        f"from {weights.source}. "
-        f"{len(weights.layers) - len(unary or pairwise)} others there weren't used.",
-        file=sys.stderr,
+        f"from {weights.source}."
     )
 
 
-def fill_unary(net: Any, model: Model, weights: Weights) -> None:
-    """Fills the whole unary stream, classifier included, or refuses."""
-    backbone = BACKBONES[model.recipe.backbone]
-    names = [name for unit in resnet.units(backbone) for name in unit.names]
-    heads = [f"{model.task.head}_c{index}" for index in range(len(model.task.head_rates))]
-    if f"{model.task.head}_c{len(heads)}" in weights.layers:
+def fill_unary(net: Any, stream: Any, model: Model, weights: Weights) -> None:
+    """Fills the layers of the unary `stream`, classifier included, or refuses."""
+    if f"{model.task.head}_c{len(model.task.head_rates)}" in weights.layers:
         raise InputError(f"{weights.source} has a larger classifier than this task. Use --weights.")
-    caffemodel.fill(net, _without_biases(weights, backbone), names + heads)
-    print(f"Loaded all {len(names + heads)} unary layers from {weights.source}.", file=sys.stderr)
+    params = net.params
+    # The copies at other resolutions share the first one's parameters.
+    owners = {
+        (layer.param and layer.param[0].name) or layer.name: layer.name
+        for layer in stream.layer[::-1]
+        if layer.name in params
+    }
+    backbone = BACKBONES[model.recipe.backbone]
+    caffemodel.fill(net, _without_biases(weights, backbone), list(owners.values())[::-1])
+    log.info(f"Loaded all {len(owners)} unary layers from {weights.source}.")
+
+
+def keep_body(net: Any, trained: Weights, model: Model) -> None:
+    """Fills every layer but the two streams' last with a trained net's weights, if they fit."""
+    fitting = [
+        name
+        for name, blobs in net.params.items()
+        if not name.startswith((model.task.head, EMBEDDINGS))
+        and [tuple(blob.shape) for blob in blobs] == [a.shape for a in trained.layers.get(name, ())]
+    ]
+    caffemodel.fill(net, trained, fitting)
+
+
+def keep_heads(
+    net: Any, trained: Weights, model: Model, labels: dict[int, int] | None, same_crf: bool
+) -> None:
+    """Keeps what a trained classifier and CRF know of each class. `labels` gives the class's old
+    label; without it, the classes are the old ones if they are as many."""
+    task, recipe, params = model.task, model.recipe, net.params
+    count = len(task.classes)
+    old_count = len(trained.layers.get(f"{task.head}_c0", [()])[0])
+    if labels is None:
+        labels = {label: label for label in range(count * (count == old_count))}
+    new, old = list(labels), list(labels.values())
+    same_classes = new == old and len(new) == count == old_count
+    kept = []
+    for name in (*(f"{task.head}_c{index}" for index in range(len(task.head_rates))), EMBEDDINGS):
+        arrays = trained.layers.get(name, ()) if name in params else ()
+        by_label = name != EMBEDDINGS or recipe.crf == "dense"
+        for blob, array in zip(params.get(name, ()), arrays):
+            if blob.data.shape[1:] != array.shape[1:] or (name == EMBEDDINGS and not same_crf):
+                break
+            if by_label and new and len(array) * count == blob.num * old_count:
+                rows = blob.data.reshape(-1, count, *array.shape[1:])
+                rows[:, new] = array.reshape(-1, old_count, *array.shape[1:])[:, old]
+            elif blob.num == len(array) and (
+                same_classes or (recipe.crf == "potts" and not by_label)
+            ):
+                blob.data[...] = array
+            else:
+                break
+            kept.append(name)
+    fates = [
+        f"{title} {'is kept' if name in kept else 'starts anew'}"
+        for title, name in (("classifier", f"{task.head}_c0"), ("CRF", EMBEDDINGS))
+        if name in params
+    ]
+    some = f", for the {len(new)} of {count} classes that it had" * (
+        bool(kept) and len(new) < count
+    )
+    log.info(f"Of {trained.source}, the {' and the '.join(fates)}{some}.")
 
 
 def _without_biases(weights: Weights, backbone: Backbone) -> Weights:
@@ -106,5 +161,9 @@ def calibrate_pairwise(net: Any, inputs: Iterable[NDArray[np.float32]], recipe: 
             norms.append(np.linalg.eigvalsh(embeddings @ embeddings.T)[-1])
         else:
             norms.append(2 * abs(values).sum(0).mean())
+    if not 0 < np.mean(norms) < np.inf:
+        raise InputError(
+            "the pairwise stream sees nothing in these photos. Check them, and --weights."
+        )
     scale = START_STIFFNESS * recipe.lam / np.mean(norms)
     net.params[EMBEDDINGS][0].data[...] *= np.sqrt(scale) if recipe.crf == "dense" else scale

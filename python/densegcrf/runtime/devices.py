@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import logging
-import math
 from dataclasses import dataclass
-from typing import Any
 
 from densegcrf.errors import InputError, SetupError
 from densegcrf.runtime import hardware
@@ -75,13 +73,6 @@ class Device:
 def is_cuda_build() -> bool:
     """Whether this process's Caffe was built with CUDA. Asking doesn't start CUDA."""
     return hasattr(open_plugin(), "densegcrf_count_gpus")
-
-
-def is_finite(blob: Any) -> bool:
-    """Whether a pycaffe blob's squares have a finite sum. Its data stays on its device."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.py_object)
-    total = prototype(("densegcrf_sum_of_squares", open_plugin()))(blob)
-    return math.isfinite(blob.data.ravel() @ blob.data.ravel() if total == -1 else total)
 
 
 def _count_gpus() -> tuple[int, str]:

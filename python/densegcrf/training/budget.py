@@ -1,8 +1,9 @@
-"""Says before training starts if it can't fit in memory, or would take days."""
+"""Says before training starts if it can't be done, can't fit in memory, or would take days."""
 
 from __future__ import annotations
 
-import sys
+import logging
+from pathlib import Path
 from typing import Any, Mapping
 
 from densegcrf.errors import InputError
@@ -10,15 +11,35 @@ from densegcrf.nets.costs import Costs, product_rate
 from densegcrf.recipes import BACKBONES, Recipe
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
+from densegcrf.training.settings import Settings
 from densegcrf.training.stepper import check_batch
 
+log = logging.getLogger(__name__)
 _DAY = 86400
+_MAX_FILE = 2**31  # Protobuf writes nothing larger.
 
 
-def check(recipe: Recipe, phases: Mapping[int, tuple[Any, int]], device: Device) -> None:
+def check(
+    settings: Settings,
+    phases: Mapping[int, tuple[Any, int]],
+    device: Device | None,
+    edited_in: Path | None = None,
+) -> None:
     """`phases` has each unfinished phase's net, and the iterations that are left of it."""
+    recipe, costs = settings.recipe, []
+    for phase, (net, iterations) in phases.items():
+        source = edited_in / f"phase{phase}_train.prototxt" if edited_in else "this net"
+        cost = Costs.of(net, source, None if edited_in else _smaller(recipe))
+        cost.check_scores(len(settings.task.classes), source)
+        if 4 * cost.weights >= _MAX_FILE:
+            raise InputError(
+                f"this net's weights take {4 * cost.weights / 1e9:.1f} GB, and a .caffemodel "
+                f"holds 2.1. {_smaller(recipe)}"
+            )
+        costs.append((cost, iterations))
+    if device is None:
+        return
     check_batch(recipe.batch)
-    costs = [(Costs.of(net), iterations) for net, iterations in phases.values()]
     needed = max((cost.training_bytes(device) for cost, _ in costs), default=0)
     if needed > device.memory:
         raise InputError(
@@ -29,10 +50,9 @@ def check(recipe: Recipe, phases: Mapping[int, tuple[Any, int]], device: Device)
         products = recipe.batch * sum(cost.products * iterations for cost, iterations in costs)
         days = products / product_rate() / TEAM.size / _DAY * (2 if device.plain else 1)
         if days >= 1:
-            print(
+            log.warning(
                 f"This run will take about {days:.0f} day{'s' * (days >= 1.5)} on this CPU. "
-                f"{_smaller(recipe)} Ctrl-C stops it.",
-                file=sys.stderr,
+                f"{_smaller(recipe)} Ctrl-C stops it."
             )
 
 

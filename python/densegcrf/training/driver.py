@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 from tqdm import tqdm
 
@@ -20,6 +21,7 @@ from densegcrf.training import logs, snapshots
 from densegcrf.training.run import PHASES, Run
 from densegcrf.training.stepper import Stepper
 
+log = logging.getLogger(__name__)
 _SNAPSHOT_SECONDS = 600
 
 
@@ -27,11 +29,11 @@ class Watch(NamedTuple):
     """What to do a few times in each phase, and at its end.
 
     Attributes:
-        score: Validates, given the phase and its training net.
+        score: Validates, given the phase and its stepper.
         logged: Is called once the logs have that score.
     """
 
-    score: Callable[[int, Any], float] | None = None
+    score: Callable[[int, Stepper], float] | None = None
     logged: Callable[[], None] = lambda: None
 
 
@@ -40,8 +42,10 @@ def train(
 ) -> None:
     """Trains whatever is left of a generated run, from its latest snapshot. Rank 0 calls this."""
     with run.locked():
-        for phase in run.settings().phases:
-            if phase in phases and not run.weights(phase).exists():
+        for phase in filter(run.finished, phases):
+            log.info(f"Phase {phase} has finished already, in {run.finished(phase)}.")
+        for phase in run.unfinished():
+            if phase in phases:
                 TEAM.announce((run.folder, phase))
                 with _stepping(run, phase, device) as stepper:
                     _lead(run, phase, stepper, watch or Watch())
@@ -82,7 +86,7 @@ def _stepping(run: Run, phase: int, device: Device) -> Iterator[Stepper]:
 def _lead(run: Run, phase: int, stepper: Stepper, watch: Watch) -> None:
     solver, total, interval = stepper.solver, stepper.options.max_iter, stepper.options.snapshot
     if solver.iter:
-        print(f"Resuming phase {phase} at iteration {solver.iter}", file=sys.stderr)
+        log.info(f"Resuming phase {phase} at iteration {solver.iter}")
     logs.rewind(run.log(phase), "iteration,loss,seconds", solver.iter)
     logs.rewind(run.validation_log(phase), "iteration,score", solver.iter)
     count = validation_count(total)
@@ -104,20 +108,24 @@ def _lead(run: Run, phase: int, stepper: Stepper, watch: Watch) -> None:
             logs.append(run.log(phase), f"{solver.iter},{loss:.6g},{seconds:.3f}")
             if solver.iter in checkpoints and not stopping:
                 if watch.score:
-                    score = watch.score(phase, solver.net)
+                    score = watch.score(phase, stepper)
                     logs.append(run.validation_log(phase), f"{solver.iter},{score:.6g}")
                     shown["validation"] = f"{score:.3f}"
                 watch.logged()
-            average = loss if average is None else 0.95 * average + 0.05 * loss
-            progress.set_postfix(shown, loss=f"{average:.3f}", refresh=False)
-            progress.update()
             due = (
                 interval and solver.iter % interval == 0
             ) or time.monotonic() > saved + _SNAPSHOT_SECONDS
-            if (due or stopping) and solver.iter < total:
-                snapshots.save(run, phase, solver, stepper.prefix)
+            if due or stopping or solver.iter >= total:
+                stepper.check_weights()
+                if solver.iter < total:
+                    snapshots.save(run, phase, solver, stepper.prefix)
+                else:
+                    snapshots.finish(run, phase, stepper.plain_net())
                 saved = time.monotonic()
-        if solver.iter >= total:
+            average = loss if average is None else 0.95 * average + 0.05 * loss
+            progress.set_postfix(shown, loss=f"{average:.3f}", refresh=False)
+            progress.update()
+        if not run.weights(phase).exists() and solver.iter >= total:  # `max_iter` was lowered.
             snapshots.finish(run, phase, stepper.plain_net())
     if stopping or signals:
         raise KeyboardInterrupt(
@@ -127,12 +135,14 @@ def _lead(run: Run, phase: int, stepper: Stepper, watch: Watch) -> None:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM, so that training can stop between iterations and save."""
+    """Collects Ctrl-C, SIGTERM and SIGHUP, so that training can save between iterations."""
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     previous = {
         number: signal.signal(number, lambda number, _: received.append(number))
-        for number in ((signal.SIGINT, signal.SIGTERM) if is_main else ())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        # Under nohup, a hang-up must stay ignored.
+        if is_main and (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN)
     }
     try:
         yield received

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from densegcrf import atomic
-from densegcrf.data.dataset import Dataset, digest
+from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import list_text
 from densegcrf.errors import InputError
-from densegcrf.nets import caffemodel, loading, prototxts, weights
+from densegcrf.nets import caffemodel, deploy, loading, prototxts, weights
 from densegcrf.nets.caffemodel import Weights
+from densegcrf.nets.costs import Costs
 from densegcrf.nets.resnet import caffe
 from densegcrf.nets.streams import EMBEDDINGS, Model
 from densegcrf.recipes import BACKBONES, Conventions, Recipe
-from densegcrf.runtime.devices import Device
-from densegcrf.training import budget, snapshots
+from densegcrf.runtime.devices import Device, is_cuda_build
+from densegcrf.training import budget, contents, deployed, origins, snapshots
 from densegcrf.training.run import PHASES, Run
 from densegcrf.training.settings import Settings
 
@@ -30,6 +30,7 @@ def generate(
     folder: Path,
     phase1: Path | None = None,
     device: Device | None = None,
+    trust: bool = False,
 ) -> Run:
     """Writes a run folder that is ready for `train`, or for the stock `caffe train`.
 
@@ -40,29 +41,28 @@ def generate(
     Args:
         phase1: A run folder or a .caffemodel, whose unary stream takes the place of phase 1.
         device: Where it is about to be trained, which it must then fit.
+        trust: The model that it starts from may bring layers that run code.
     """
     if len(recipe.class_weights) not in (0, len(data.task.classes)):
         raise InputError(f"give {len(data.task.classes)} class weights, one for each class.")
-    run, unary_file = Run(folder), phase1 and _unary_file(phase1, data, recipe)
+    run, unary_file = Run(folder), phase1 and origins.unary_file(phase1, data, recipe)
+    if phase1 and not recipe.weights and run.settings_file.exists():
+        recipe = replace(recipe, weights=run.settings().recipe.weights)
+    else:
+        recipe = origins.with_weights_named(recipe, phase1, unary_file)
     settings = Settings(
         data.task,
-        _with_weights_named(recipe, phase1),
-        digest(data.training),
-        hashlib.sha256(unary_file.read_bytes()).hexdigest()[:16] if unary_file else "",
+        recipe,
+        phase1_digest=origins.digest(unary_file),
+        weights_digest=origins.digest(recipe.weights),
+        saturation=recipe.saturation,
     )
     with run.locked():
         run.check_fits(settings)
-        if device:
-            _check_budget(run, settings, device)
-        if not run.initial_weights.exists():
-            start, unary = _read_weights(settings.recipe, phase1, unary_file)
-            settings = replace(settings, conventions=_conventions(settings.recipe, start, unary))
-            texts = _prototxts(run, settings)
-            net = _initial_net(texts[run.deploy_net], settings, data, start, unary)
-            texts[run.training_list] = list_text(data.training)
-            for path, text in {run.settings_file: settings.to_json(), **texts}.items():
-                atomic.write_text(path, text)
-            caffemodel.save(net, run.initial_weights)
+        if run.initial_weights.exists():
+            _resume(run, data, device)
+        else:
+            _start(run, settings, data, unary_file, device, trust)
         run.caffe_output.mkdir(exist_ok=True)
     return run
 
@@ -70,53 +70,69 @@ def generate(
 def generate_prototxts(settings: Settings, folder: Path) -> list[Path]:
     """Writes only the nets and solvers, which read a list called train.txt. Returns their paths."""
     run, recipe = Run(folder), settings.recipe
-    start = weights.read(recipe.weights or "random", BACKBONES[recipe.backbone])
-    texts = _prototxts(run, replace(settings, conventions=_conventions(recipe, start, None)))
+    source = origins.with_weights_named(recipe, None, None).weights if recipe.weights else "random"
+    start = weights.read(str(source), BACKBONES[recipe.backbone])
+    conventions = _conventions(recipe, start, None)
+    settings = replace(settings, conventions=conventions, saturation=recipe.saturation)
+    nets = _nets(settings)
+    budget.check(settings, {2: (nets[2], 0)}, None)
+    texts = _texts(run, settings, nets, is_cuda_build())
     atomic.write_new(texts)
     run.caffe_output.mkdir(exist_ok=True)
     return list(texts)
 
 
+def _resume(run: Run, data: Dataset, device: Device | None) -> None:
+    pairs, phases = contents.in_trained_order(run, data), {}
+    for phase, net in deployed.check_edits(run).items():
+        total = loading.read_solver(run.solver(phase)).max_iter
+        phases[phase] = net, total - snapshots.latest_iteration(run, phase)
+    budget.check(run.settings(), phases, device, edited_in=run.folder)
+    if run.training_list.exists():  # The files may have moved.
+        atomic.write_text(run.training_list, list_text(pairs))
+
+
+def _start(
+    run: Run,
+    settings: Settings,
+    data: Dataset,
+    unary_file: Path | None,
+    device: Device | None,
+    trust: bool,
+) -> None:
+    recipe = settings.recipe
+    sized = _nets(settings)
+    budget.check(
+        settings, {p: (sized[p], recipe.iterations[p - 1]) for p in settings.phases}, device
+    )
+    start, unary = _read_weights(recipe, unary_file)
+    settings = replace(settings, conventions=_conventions(recipe, start, unary))
+    nets, trained = _nets(settings), unary or start
+    origin = origins.run_of(unary_file or recipe.weights)
+    old = origin.settings() if origin else None
+    if trained and trained.definitions:
+        same_crf = not unary and old is not None and old.has_the_crf_of(settings)
+        nets = {
+            key: _with_edits(net, trained, settings, same_crf, trust) for key, net in nets.items()
+        }
+        Costs.of(nets[0], trained.source, "Use the options that it was trained with.")
+    net = _initial_net(nets[0], settings, data, start, unary, old)
+    texts = _texts(run, settings, nets, device.gpu is not None if device else is_cuda_build())
+    texts[run.training_list] = list_text(data.training)
+    for path, text in {run.settings_file: settings.to_json(), **texts}.items():
+        atomic.write_text(path, text)
+    contents.record(run, data, contents.seen_by(origin, data.contents) if origin else ())
+    caffemodel.save(net, run.initial_weights)
+
+
 def _model(settings: Settings) -> Model:
-    return Model(settings.task, settings.recipe, settings.conventions)
+    return Model(settings.task, settings.recipe, settings.conventions, settings.saturation)
 
 
-def _unary_file(phase1: Path, data: Dataset, recipe: Recipe) -> Path:
-    if not phase1.is_dir():
-        if not phase1.is_file():
-            raise InputError(
-                f"{phase1} doesn't exist. Give --phase1 a run folder or a .caffemodel."
-            )
-        return phase1
-    source = Run(phase1)
-    theirs = source.settings()
-    for name, old, new in (
-        ("task", theirs.task, data.task),
-        ("backbone", theirs.recipe.backbone, recipe.backbone),
-        ("resolutions", theirs.recipe.resolutions, recipe.resolutions),
-    ):
-        if old != new:
-            raise InputError(f"{phase1} has the {name} {old}, not {new}. Use the same.")
-    if not source.start(2).exists():
-        raise InputError(f"{phase1} hasn't finished phase 1. Run its command again to resume it.")
-    return source.start(2)
-
-
-def _with_weights_named(recipe: Recipe, phase1: Path | None) -> Recipe:
-    source = recipe.weights or BACKBONES[recipe.backbone].weights or "random"
-    if phase1 and not recipe.weights:
-        source = str(Run(phase1).settings().recipe.weights if phase1.is_dir() else phase1)
-    if source != "random" and Path(source).is_file():
-        source = str(Path(source).resolve())
-    return replace(recipe, weights=source)
-
-
-def _read_weights(
-    recipe: Recipe, phase1: Path | None, unary_file: Path | None
-) -> tuple[Weights | None, Weights | None]:
+def _read_weights(recipe: Recipe, unary_file: Path | None) -> tuple[Weights | None, Weights | None]:
     """Those that the backbones start from, and those that stand in for phase 1."""
     unary = caffemodel.read(unary_file) if unary_file else None
-    if unary_file and recipe.weights == str(unary_file.resolve()):
+    if unary_file and (recipe.weights == str(unary_file.resolve()) or recipe.crf == "none"):
         return unary, unary
     return weights.read(str(recipe.weights), BACKBONES[recipe.backbone]), unary
 
@@ -127,47 +143,68 @@ def _conventions(recipe: Recipe, start: Weights | None, unary: Weights | None) -
         if replace(start.conventions, early_dilation=dilation) != unary.conventions:
             raise InputError(
                 f"{start.source} and {unary.source} differ in preprocessing or strides, so they "
-                "can't share a net. Leave out --weights."
+                f"can't share a net. Use --weights {unary.source}."
             )
     known = unary or start
     return known.conventions if known else weights.conventions_without_weights(recipe)
 
 
-def _check_budget(run: Run, settings: Settings, device: Device) -> None:
-    phases = {}
-    for phase in settings.phases:
-        if not run.weights(phase).exists():
-            text = prototxts.train_net(_model(settings), settings.samples(phase))
-            left = settings.recipe.iterations[phase - 1] - snapshots.latest_iteration(run, phase)
-            phases[phase] = loading.parse_net(text), left
-    budget.check(settings.recipe, phases, device)
+def _nets(settings: Settings) -> dict[int, Any]:
+    """Each phase's, and under 0 the one that predicts."""
+    model = _model(settings)
+    nets = {phase: prototxts.train_net(model, settings.samples(phase)) for phase in PHASES}
+    return {0: prototxts.deploy_net(model), **nets}
 
 
-def _prototxts(run: Run, settings: Settings) -> dict[Path, str]:
-    texts = {run.deploy_net: prototxts.deploy_net(_model(settings))}
+def _with_edits(net: Any, trained: Weights, settings: Settings, crf: bool, trust: bool) -> Any:
+    """Weights that were trained in an edited net need the same edits."""
+    head = settings.task.head
+    heads = [layer.name for layer in net.layer if layer.name.startswith(head)]
+    has_crf = any(layer.type.endswith("GCRF") for layer in net.layer)
+    edited = deploy.with_layers_of(net, trained, "scores" if crf and has_crf else "unary", heads)
+    if edited is not net and not trust:
+        deploy.check_harmless(deploy.inference_net(edited, 1), trained.source)
+    return edited
+
+
+def _texts(run: Run, settings: Settings, nets: dict[int, Any], gpu: bool) -> dict[Path, str]:
+    texts = {run.deploy_net: deployed.stamped(nets[0])}
     for phase in PHASES:
         net = run.train_net(phase)
-        texts[net] = prototxts.train_net(_model(settings), settings.samples(phase))
+        texts[net] = prototxts.text(nets[phase])
         texts[run.solver(phase)] = prototxts.solver(
-            settings.recipe, phase, net.name, run.snapshot_prefix(phase)
+            settings.recipe, phase, net.name, f"{run.caffe_output.name}/phase{phase}", gpu
         )
     return texts
 
 
 def _initial_net(
-    deploy: str, settings: Settings, data: Dataset, start: Weights | None, unary: Weights | None
+    layers: Any,
+    settings: Settings,
+    data: Dataset,
+    start: Weights | None,
+    unary: Weights | None,
+    old: Settings | None,
 ) -> Any:
     """Both streams, ready to train. Phase 2 loads phase 1's weights over these."""
-    recipe, layers = settings.recipe, loading.parse_net(deploy)
+    recipe, classes = settings.recipe, settings.task.classes
     caffe.set_random_seed(recipe.seed)
     net = loading.plain_net(layers)
     weights.fill_backbones(net, BACKBONES[recipe.backbone], start)
+    kept = None if unary or not (start and start.definitions) else start
     if unary:
-        weights.fill_unary(net, _model(settings), unary)
+        weights.fill_unary(net, loading.pruned(layers, ["unary"]), _model(settings), unary)
+    if kept:
+        weights.keep_body(net, kept, _model(settings))
     if recipe.crf != "none":
         stream = loading.plain_net(loading.unfilled(loading.pruned(layers, [EMBEDDINGS])))
         stream.share_with(net)
         samples = settings.samples(2)
         inputs = (samples.make(data.training, index)[0] for index in range(_CALIBRATION_SAMPLES))
         weights.calibrate_pairwise(stream, inputs, recipe)
+    if kept:
+        same_kind = old is None or old.recipe.crf == recipe.crf
+        weights.keep_heads(
+            net, kept, _model(settings), origins.kept_labels(old, classes), same_kind
+        )
     return net

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import logging
+import os
+import re
 import shlex
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +17,14 @@ from densegcrf.errors import InputError
 from densegcrf.runtime.launch import shell_command
 from densegcrf.training.settings import TRAINING_LIST, Settings
 
+log = logging.getLogger(__name__)
 PHASES = (1, 2)
+
+
+def caffe_train(words: list[str], gpu: int | None) -> str:
+    """The shell command for `caffe train`, which takes the CPU unless it is told otherwise."""
+    words = words if gpu is None else [*words, "--gpu", str(gpu)]
+    return f"{shell_command()} run caffe train {shlex.join(words)}"
 
 
 class Run:
@@ -33,6 +43,7 @@ class Run:
         self.caffe_output = self.folder / "caffe"
         self.scores_file = self.folder / "scores.json"
         self.training_list = self.folder / TRAINING_LIST
+        self.contents_file = self.folder / "contents.json"
         self.validation_list = self.folder / "val.txt"
         self.curves = self.folder / "curves.png"
         self.report = self.folder / "report.html"
@@ -52,26 +63,56 @@ class Run:
         return self.folder / f"phase{phase}_validation.csv"
 
     def weights(self, phase: int) -> Path:
-        """Exists once the phase has finished."""
+        """Where `densegcrf train` leaves this phase's result."""
         return self.folder / f"phase{phase}.caffemodel"
+
+    def stock_weights(self, phase: int) -> Path:
+        """Where `caffe train` leaves it, as the phase's solver says."""
+        path = self.solver(phase)
+        text = re.sub("#.*", "", path.read_text("utf-8-sig", "replace")) if path.exists() else ""
+        last = re.search(r"\bmax_iter\s*:\s*(\d+)", text)
+        prefix = re.search(r"""\bsnapshot_prefix\s*:\s*["'](.*?)["']""", text)
+        return self.folder / f"{prefix and prefix[1]}_iter_{last and last[1]}.caffemodel"
+
+    def finished(self, phase: int) -> Path | None:
+        """The phase's result, if either command has finished it."""
+        return next(filter(Path.exists, (self.weights(phase), self.stock_weights(phase))), None)
+
+    def unfinished(self) -> list[int]:
+        """The phases that are left to train."""
+        phases = () if self.finished(2) else self.settings().phases
+        return [phase for phase in phases if not self.finished(phase)]
+
+    def holds(self, weights: Path) -> bool:
+        """Whether this is a run or an export, and that file one of its own."""
+        ours = re.fullmatch(r"initial|weights|phase[12](_iter_\d+)?", weights.stem)
+        return bool(ours) and self.settings_file.is_file()
 
     def final_weights(self) -> Path:
         """Those to predict with, in a run or in an export."""
-        for path in filter(Path.exists, (self.weights(2), self.exported_weights)):
-            return path
-        raise InputError(
-            f"{self.folder} has no {self.weights(2).name}, so its training hasn't finished. Run "
-            "its `densegcrf train` command again to resume."
-        )
+        self.settings()
+        path, stock = self.finished(2) or self.exported_weights, self.stock_weights(2)
+        if not path.exists():
+            raise self._unfinished(self.unfinished()[0])
+        if stock.exists() and stock.stat().st_mtime > path.stat().st_mtime:
+            log.warning(f"{path} is used. To use the newer {stock}, move that file away.")
+        return path
 
     def start(self, phase: int) -> Path:
         """The weights that the unary stream begins this phase with."""
-        return (
-            self.weights(1) if phase == 2 and 1 in self.settings().phases else self.initial_weights
-        )
+        if phase == 1 or 1 not in self.settings().phases:
+            return self.initial_weights
+        path = self.finished(1)
+        if path is None:
+            raise self._unfinished(1)
+        return path
 
-    def snapshot_prefix(self, phase: int) -> str:
-        return f"{self.caffe_output.name}/phase{phase}"
+    def _unfinished(self, phase: int) -> InputError:
+        remedy = "Run its `densegcrf train` command again to resume it."
+        states = self.caffe_output.glob(f"phase{phase}_iter_*.solverstate")
+        for state in sorted(states, key=lambda path: (len(path.name), path.name))[-1:]:
+            remedy = f"Resume it with:\n  {self._caffe_train(phase, '--snapshot', [state], None)}"
+        return InputError(f"{self.folder} hasn't finished phase {phase}. {remedy}")
 
     def settings(self) -> Settings:
         if not self.settings_file.is_file():
@@ -103,23 +144,18 @@ class Run:
                 f"another process is training in {self.folder}. Wait for it, or stop it."
             ) from None
         with lock:
-            for folder in (self.folder, self.snapshots):
-                for leftover in folder.glob(
-                    f"{atomic.PARTIAL}*"
-                ):  # From a process that was killed.
-                    leftover.unlink()
+            atomic.sweep(self.snapshots)
             yield
 
-    def stock_commands(self) -> list[str]:
+    def stock_commands(self, gpu: int | None) -> list[str]:
         """Shell commands that train both phases with the stock caffe binary, from any folder."""
-        weights = self.initial_weights.name
-        commands = []
-        settings = self.settings()
-        for phase in settings.phases:
-            iterations = settings.recipe.iterations[phase - 1]
-            commands.append(
-                f"(cd {shlex.quote(str(self.folder))} && {shell_command()} run caffe train "
-                f"--solver {self.solver(phase).name} --weights {weights})"
-            )
-            weights += f",{self.snapshot_prefix(phase)}_iter_{iterations}.caffemodel"
+        weights, commands = [self.initial_weights], []
+        for phase in self.settings().phases:
+            commands.append(self._caffe_train(phase, "--weights", weights, gpu))
+            weights.append(self.finished(phase) or self.stock_weights(phase))
         return commands
+
+    def _caffe_train(self, phase: int, flag: str, files: list[Path], gpu: int | None) -> str:
+        names = ",".join(os.path.relpath(file, self.folder) for file in files)
+        command = caffe_train(["--solver", self.solver(phase).name, flag, names], gpu)
+        return f"(cd {shlex.quote(str(self.folder))} && {command})"

@@ -13,16 +13,24 @@ from densegcrf.errors import InputError
 from densegcrf.recipes import FORMAT_1, Conventions, Recipe
 from densegcrf.tasks import Task
 
-FORMAT = 2
+FORMAT = 3
 TRAINING_LIST = "train.txt"
+# How formats 1 and 2 read files.
+_OLD_READING: dict[str, Any] = {
+    "levels": (0, 65535),
+    "drawn_on": "upright",
+    "transparent": "hidden",
+}
 
 
 @dataclass(frozen=True)
 class Settings:
     """Attributes:
-    source_digest: Of the training files' paths, so that a run never resumes on other images.
+    source_digest: Of the training files' paths, in formats 1 and 2 only.
     phase1_digest: Of the weights that took the place of phase 1, if any did.
     conventions: These follow from the weights.
+    weights_digest: Of the recipe's weights, if they are a file.
+    saturation: The dense CRF's `saturation_pixels`, which formats 1 and 2 didn't set.
     """
 
     task: Task
@@ -30,6 +38,8 @@ class Settings:
     source_digest: str = ""
     phase1_digest: str = ""
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
+    weights_digest: str = ""
+    saturation: int = 0
 
     @classmethod
     def read(cls, path: Path) -> Settings:
@@ -38,11 +48,12 @@ class Settings:
             version = stored.pop("format")
             if version == 1:
                 stored = _from_format_1(stored)
-            elif version != FORMAT:
-                raise ValueError(f"its format is {version!r}, and this densegcrf reads {FORMAT}")
+            elif version not in (2, FORMAT):
+                raise ValueError(f"its format is {version!r}, and this densegcrf's is {FORMAT}")
             names = (field.name for field in dataclasses.fields(Conventions))
             conventions = {name: stored.pop(name) for name in names}
-            task, recipe = Task(**stored.pop("task")), Recipe(**stored.pop("recipe"))
+            task = Task(**{**({} if version == FORMAT else _OLD_READING), **stored.pop("task")})
+            recipe = Recipe(**stored.pop("recipe"))
             return cls(task, recipe, conventions=Conventions(**conventions), **stored)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(
@@ -63,8 +74,15 @@ class Settings:
     def differences(self, other: Settings) -> list[str]:
         """One phrase for each choice that `other` changes."""
         mine, theirs = self._choices(), other._choices()
+        if self.phase1_digest and mine["weights"] == theirs["weights"]:
+            del mine["weights_digest"]  # The run itself gave that name, and has read the file.
+        else:  # A file goes by its content, not its place.
+            del mine["weights" if self.weights_digest else "weights_digest"]
+        for name in _OLD_READING:  # An old run's own prototxts go on reading as they did.
+            if not theirs[name] and self.source_digest:
+                del mine[name]
         phrases = {
-            "source_digest": "the training images are others",
+            "weights_digest": "the weights of --weights or --init are others",
             "phase1_digest": "the weights of --phase1 are others",
         }
         return [
@@ -72,6 +90,12 @@ class Settings:
             for name, value in mine.items()
             if value != theirs[name]
         ]
+
+    def has_the_crf_of(self, other: Settings) -> bool:
+        names = ("crf", "pairwise_cut", "dimension", "neighbors", "lam")
+        sizes = {(len(each.task.classes), each.saturation) for each in (self, other)}
+        mine, theirs = self._choices(), other._choices()
+        return len(sizes) == 1 and all(mine[name] == theirs[name] for name in names)
 
     def samples(self, phase: int, source: str = TRAINING_LIST) -> Samples:
         return Samples(
@@ -89,7 +113,7 @@ class Settings:
 
     def _choices(self) -> dict[str, Any]:
         values = json.loads(json.dumps(dataclasses.asdict(self)))
-        del values["conventions"]
+        del values["conventions"], values["source_digest"], values["saturation"]
         return {**values.pop("task"), **values.pop("recipe"), **values}
 
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 import math
-import sys
 import tempfile
-from typing import Any, Container, Sized
+from typing import Any, Sized
 
 import numpy as np
 
 from densegcrf.errors import InputError, TrainingError
-from densegcrf.nets import caffemodel, loading
+from densegcrf.nets import caffemodel, loading, trial
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
 from densegcrf.training import snapshots
 from densegcrf.training.run import Run
+
+log = logging.getLogger(__name__)
+_GPU_CHECK_INTERVAL = 100
 
 
 class Stepper:
@@ -28,10 +31,17 @@ class Stepper:
     def __init__(self, run: Run, phase: int, device: Device) -> None:
         self.options = loading.read_solver(run.solver(phase))
         check_batch(self.options.iter_size)
+        loading.check_solver(self.options, run.solver(phase))
+        self._check_interval = 1 if device.gpu is None else _GPU_CHECK_INTERVAL
         self._share = TEAM.share(self.options.iter_size)
         self._scratch = tempfile.TemporaryDirectory(prefix="densegcrf-")
         self.prefix = f"{self._scratch.name}/link"
-        net = self._layers = loading.read_net(run.folder / self.options.net, "loss")
+        net = self.layers = loading.read_net(run.folder / self.options.net, "loss")
+        if net.layer[0].python_param.layer != "SegmentationData":
+            raise InputError(
+                f"{self.options.net} doesn't start with its own data layer, which `train` needs. "
+                "Restore that, or use the `caffe train` commands."
+            )
         self.solver = loading.solver(self._own_options(), net, device)
         params = self.solver.net.params
         learners = [
@@ -59,17 +69,21 @@ class Stepper:
         loss = totals[0] / self.options.iter_size
         if not math.isfinite(loss):
             raise TrainingError(f"the loss is {loss}. Lower the learning rate.")
-        # A gradient that isn't finite has spoilt its weights by now, even if no loss shows it.
+        if self.solver.iter % self._check_interval == 0:  # On a GPU, this copies every weight.
+            self.check_weights()
+        return loss, bool(totals[1])
+
+    def check_weights(self) -> None:
+        """A gradient that isn't finite has spoilt its weights by now, even if no loss shows it."""
         for name, blobs in self._learning.items():
             if not all(math.isfinite(np.vdot(blob.data, blob.data)) for blob in blobs):
                 raise TrainingError(
                     f"the gradient of {name} isn't finite. Lower the learning rate."
                 )
-        return loss, bool(totals[1])
 
     def plain_net(self) -> Any:
         """The net as its prototxt has it, with the solver's weights. Its file names no rewrite."""
-        net = loading.plain_net(self._layers, loading.caffe_pb2.TRAIN)
+        net = loading.plain_net(self.layers, loading.caffe_pb2.TRAIN)
         net.share_with(self.solver.net)
         return net
 
@@ -102,17 +116,28 @@ class Stepper:
                 TEAM.add(gradient)
                 gradient *= 1 / self.options.iter_size
 
-    def _load(self, run: Run, phase: int, learners: Container[str]) -> None:
+    def _load(self, run: Run, phase: int, learners: list[str]) -> None:
         """A layer that the user added to the net starts from its filler, unless that would harm."""
         net, state = self.solver.net, snapshots.latest(run, phase)
         if state:
-            caffemodel.fill(net, caffemodel.read(state.with_suffix(".caffemodel")))
+            try:
+                caffemodel.fill(net, caffemodel.read(state.with_suffix(".caffemodel")))
+                trial.attempt(lambda: self.solver.restore(str(state)))
+            except InputError as error:
+                raise InputError(
+                    f"{state} is damaged, or was saved from another net or solver: {error}\n"
+                    f"Restore it or undo the edit, or delete it to start phase {phase} again."
+                ) from None
             self.solver.restore(str(state))
             return
         unloaded = set(net.params)
         for path in dict.fromkeys([run.initial_weights, run.start(phase)]):
             weights = caffemodel.read(path)
-            caffemodel.fill(net, weights, weights.layers.keys() & net.params)
+            names = weights.layers.keys() & net.params
+            if path != run.initial_weights:  # A file that was cut short may still parse.
+                stream = loading.pruned(self.layers, ["unary"]).layer
+                names |= {layer.name for layer in stream} & (net.params.keys() - learners)
+            caffemodel.fill(net, weights, names)
             unloaded -= weights.layers.keys()
         for name in sorted(unloaded):
             if name not in learners:
@@ -120,7 +145,7 @@ class Stepper:
                     f"{name} is frozen, and {run.initial_weights} has no weights for it. Give the "
                     "layer its old name."
                 )
-            print(f"{name} has no weights, so it starts from its filler.", file=sys.stderr)
+            log.warning(f"{name} has no weights, so it starts from its filler.")
 
 
 def check_batch(batch: int) -> None:

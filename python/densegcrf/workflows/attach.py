@@ -20,7 +20,9 @@ from densegcrf.errors import InputError
 from densegcrf.nets import loading, prototxts, weights
 from densegcrf.nets.trial import CaffeAbort, attempt
 from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.runtime.devices import is_cuda_build
 from densegcrf.runtime.launch import shell_command
+from densegcrf.training.run import caffe_train
 
 log = logging.getLogger(__name__)
 _MAX_CLASSES = 4096
@@ -117,8 +119,8 @@ def attach(
 
 def _command(solver: Path, weight_files: str, python_path: Sequence[str]) -> str:
     setting = f"PYTHONPATH={shlex.quote(os.pathsep.join(python_path))} " * bool(python_path)
-    words = ["run", "caffe", "train", "--solver", str(solver), "--weights", weight_files]
-    return f"{setting}{shell_command()} {shlex.join(words)}"
+    words = ["--solver", str(solver), "--weights", weight_files]
+    return setting + caffe_train(words, 0 if is_cuda_build() else None)
 
 
 def _current_text(path: Path, placeholders: Mapping[str, str]) -> str:
@@ -194,7 +196,7 @@ def _grid(
 
 def _solver(recipe: Recipe, train: Path) -> str:
     solver = text_format.Parse(
-        prototxts.solver(recipe, 2, str(train), str(train.with_name(RESULT))),
+        prototxts.solver(recipe, 2, str(train), str(train.with_name(RESULT)), is_cuda_build()),
         loading.caffe_pb2.SolverParameter(),
     )
     solver.ClearField("weight_decay")  # It would move a fork's layer that couldn't be frozen.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Sequence
+from types import SimpleNamespace
+from typing import Container, Sequence
 
 import numpy as np
 from tqdm import tqdm
@@ -16,6 +18,7 @@ from densegcrf.data.sources import find_images
 from densegcrf.errors import InputError
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
+from densegcrf.tasks import Task
 from densegcrf.training.run import Run
 from densegcrf.workflows import coupling
 from densegcrf.workflows.evaluate import MAPS
@@ -50,6 +53,8 @@ def predict(
     outputs: Outputs | None = None,
     root: Path | None = None,
     device: Device | None = None,
+    trust: bool = False,
+    task: Task | None = None,
 ) -> int:
     """Writes each image's results in `out`, and returns the number of images.
 
@@ -57,7 +62,7 @@ def predict(
     writes maps/STEM.png. One bad image doesn't stop the others: the error comes at the end. No
     file is replaced unless it is an earlier prediction.
     """
-    out, outputs, task = Path(out), outputs or Outputs(), Run(run).settings().task
+    out, outputs, task = Path(out), outputs or Outputs(), task or Run(run).settings().task
     files = images.by_stem([file for path in inputs for file in find_images(Path(path), root)])
     if outputs.archive and task.coding != "indices":
         raise InputError("the VOC server takes class indices, and this run's labels are coded.")
@@ -65,10 +70,12 @@ def predict(
     folders += [out / MAPS] * (task.coding == "mask") + [out / "coupling"] * bool(outputs.coupling)
     _check_targets(files, folders, outputs)
     TEAM.collect(None)  # No rank writes until all have checked.
-    segmenter = Segmenter(run, device, unary)
+    segmenter = Segmenter(run, device, unary, trust=trust, task=task)
     method = segmenter.method(unary, dense_crf)
     for folder in folders + [out / "probabilities"] * outputs.probabilities:
         folder.mkdir(parents=True, exist_ok=True)
+    if not TEAM.rank and _is_archive_of(out / ARCHIVE, files):
+        (out / ARCHIVE).unlink()  # It would no longer match the labels beside it.
     own, failures = list(files.values())[TEAM.rank :: TEAM.size], []
     for file in tqdm(own, "predicting", leave=False, disable=bool(TEAM.rank) or None):
         try:
@@ -104,9 +111,10 @@ def _check_targets(files: dict[str, Path], folders: list[Path], outputs: Outputs
 def _predict_file(
     segmenter: Segmenter, method: Method, file: Path, out: Path, outputs: Outputs
 ) -> None:
-    task, name = segmenter.settings.task, f"{file.stem}.png"
-    image = images.read_image(file)
+    task, name = segmenter.task, f"{file.stem}.png"
+    image = images.read_for(file, task)
     scores = segmenter(image)
+    _drop_earlier(out, file.stem)
     if outputs.coupling:
         label, response = coupling.coupling(segmenter, scores, *outputs.coupling)
         picture = coupling.picture(image, response, *outputs.coupling, task.classes[label])
@@ -120,8 +128,27 @@ def _predict_file(
     if probabilities is not None and task.coding == "mask":
         images.write_image(out / MAPS / name, saliency_map(probabilities), prediction=True)
     if probabilities is not None and outputs.probabilities:
-        with atomic.replacing(out / "probabilities" / f"{file.stem}.npy") as partial:
-            np.save(partial, probabilities)
+        target = out / "probabilities" / f"{file.stem}.npy"
+        with atomic.replacing(target) as partial, partial.open("wb") as stream:
+            # Given a real file, NumPy writes it in C, and loses the cause of a failure.
+            np.save(SimpleNamespace(write=stream.write), probabilities)
+
+
+def _drop_earlier(out: Path, stem: str) -> None:
+    """An earlier prediction's other files must not stay beside new labels."""
+    if images.is_prediction(out / f"{stem}.png"):
+        (out / "probabilities" / f"{stem}.npy").unlink(missing_ok=True)
+    for path in (out / folder / f"{stem}.png" for folder in (MAPS, "coupling", "overlays")):
+        if path.exists() and images.is_prediction(path):
+            path.unlink()
+
+
+def _is_archive_of(path: Path, stems: Container[str]) -> bool:
+    """Whether this is an archive of earlier predictions, with one of these among them."""
+    with suppress(OSError, EOFError, tarfile.TarError), tarfile.open(path) as archive:
+        labels = [path.with_name(Path(name).name) for name in archive.getnames()]
+        return any(file.stem in stems for file in labels) and all(map(images.is_prediction, labels))
+    return False
 
 
 def _write_archive(out: Path, stems: list[str], competition: str) -> None:

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, Callable
 
 import numpy as np
 
+from densegcrf.data import depth
 from densegcrf.errors import DenseGCRFError, InputError, SetupError
 from densegcrf.runtime import launch
 from densegcrf.training.run import Run
@@ -26,10 +27,13 @@ if TYPE_CHECKING:
 class Predictor:
     """Loads an export, or a run, once. Images are H x W x 3 of uint8, in RGB.
 
+    A run whose photos used only part of 16 bits takes uint16 too.
+
     Args:
         unary: Leave the CRF out.
         dense_crf: Post-process with the dense CRF.
         gpu: The GPU's index, or -1 for the CPU. By default, the first GPU if Caffe has one.
+        trust: Allow layers that can write files or run code.
 
     Attributes:
         classes: The names of labels 0, 1, ...
@@ -42,10 +46,12 @@ class Predictor:
         unary: bool = False,
         dense_crf: bool = False,
         gpu: int | None = None,
+        trust: bool = False,
     ) -> None:
         run = Run(folder)
-        self.classes = run.settings().task.classes
-        self._options = (str(run.folder), bool(unary), bool(dense_crf), gpu)
+        task = run.settings().task
+        self.classes, self._levels = task.classes, task.levels
+        self._options = (str(run.folder), bool(unary), bool(dense_crf), gpu, bool(trust))
         self._lock = threading.Lock()
         self._model: Model | None = self._load()
 
@@ -72,6 +78,8 @@ class Predictor:
 
     def _predict(self, kind: str, image: ArrayLike) -> NDArray[Any]:
         array = np.asarray(image)
+        if array.dtype == np.uint16 and self._levels not in ((), depth.FULL):
+            array = depth.to_8_bits(array, self._levels)
         if array.dtype != np.uint8:
             raise InputError(f"an image must hold uint8 from 0 to 255, not {array.dtype}.")
         with self._lock:
@@ -80,11 +88,11 @@ class Predictor:
             return self._model(kind, array)
 
 
-def _local_model(folder: str, unary: bool, dense_crf: bool, gpu: int | None) -> Model:
+def _local_model(folder: str, unary: bool, dense_crf: bool, gpu: int | None, trust: bool) -> Model:
     from densegcrf.runtime.devices import Device
     from densegcrf.workflows.segmenter import Segmenter
 
-    segmenter = Segmenter(folder, Device.choose(gpu), unary)
+    segmenter = Segmenter(folder, Device.choose(gpu), unary, trust=trust)
     method = segmenter.method(unary, dense_crf)
     return lambda kind, image: getattr(method, kind)(image, segmenter(image))
 

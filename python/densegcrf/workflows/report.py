@@ -85,7 +85,7 @@ def write(
     """`each` has every image's own score, unary and then CRF; `methods` go the other way."""
     import jinja2
 
-    task, curves = segmenter.settings.task, segmenter.run.curves
+    task, curves = segmenter.task, segmenter.run.curves
     metric, colours = metric_for(task), palette(task)
 
     def example(index: int) -> tuple[str, list[tuple[str, str]]]:

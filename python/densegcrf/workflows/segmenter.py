@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
 
 from densegcrf.data.samples import net_input
 from densegcrf.errors import InputError
-from densegcrf.nets import caffemodel, loading
+from densegcrf.nets import caffemodel, deploy, loading
 from densegcrf.nets.costs import Costs
 from densegcrf.postprocess import DenseCRF
 from densegcrf.recipes import STRIDE, Recipe
 from densegcrf.runtime.devices import Device
+from densegcrf.tasks import Task
+from densegcrf.training import deployed
 from densegcrf.training.run import Run
+from densegcrf.training.stepper import Stepper
 from densegcrf.workflows import tiles
 from densegcrf.workflows.scores import Method, Scores
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_ANY_SIZE = {
+    *("Input", "Convolution", "BatchNorm", "Scale", "ReLU", "Pooling", "Eltwise", "Split"),
+    *("Dropout", "BilinearResize", "DenseGCRF", "SparseGCRF"),
+}
 
 
 class Segmenter:
@@ -28,7 +36,9 @@ class Segmenter:
     Args:
         folder: A run, or an export of one.
         unary: Run only the unary stream, whose scores then stand for the CRF's too.
-        weights: A .caffemodel, or a net to share weights with, in place of the run's last.
+        weights: One of the run's .caffemodel files, or a stepper's net, in place of its last.
+        trust: Allow layers that can write files or run code.
+        task: The run's, with another way of reading files.
 
     Attributes:
         streams: The pycaffe net that gives the CRF's bottoms.
@@ -42,27 +52,42 @@ class Segmenter:
         folder: Path | str,
         device: Device | None = None,
         unary: bool = False,
-        weights: Any = None,
+        weights: Path | Stepper | None = None,
+        trust: bool = False,
+        task: Task | None = None,
     ) -> None:
         self.run = Run(folder)
         self.settings = self.run.settings()
+        self.task = task or self.settings.task
         self.device = device or Device.choose()
-        weights = self.run.final_weights() if weights is None else weights
+        stored = None
+        if isinstance(weights, Stepper):
+            net = deploy.inference_net(weights.layers, self.settings.recipe.crop)
+            self._conventions = deploy.conventions_of(weights.layers, self.settings.conventions)
+        elif weights:
+            stored = caffemodel.read(weights)
+            net = deploy.inference_net(deploy.trained_net(stored), self.settings.recipe.crop)
+            self._conventions = stored.conventions
+        else:
+            stored = caffemodel.read(self.run.final_weights())
+            net, self._conventions = deployed.predicting_net(self.run, stored, trust)
         self._output = "unary" if unary else "scores"
-        whole = loading.pruned(loading.read_net(self.run.deploy_net), ["unary", self._output])
-        costs = Costs.of(whole)
+        whole = loading.pruned(net, ["unary", self._output])
+        costs = Costs.of(whole, self.run.deploy_net)
+        costs.check_scores(len(self.settings.task.classes), self.run.deploy_net)
+        # Other layers may fit together only at some sizes, and Caffe would abort at the rest.
+        self._fragile = whole if {layer.type for layer in whole.layer} - _ANY_SIZE else None
         self.max_pixels = costs.max_pixels(self.device)
         self.tile_pixels = max(costs.tile_pixels(self.device), tiles.MIN_PIXELS)
         streams, crf = loading.split_at_crf(whole, costs.crf_inputs)
         self._reach = tiles.reach(streams)
         self.streams = loading.predicting_net(streams, list(costs.crf_inputs), self.device)
         self.crf = loading.plain_net(crf)
-        stored = caffemodel.read(weights) if isinstance(weights, Path) else None
         for net in (self.streams, self.crf):
             if stored:
                 caffemodel.fill(net, stored)
             else:
-                net.share_with(weights)
+                net.share_with(weights.solver.net)  # type: ignore[union-attr]
 
     def __call__(self, image: NDArray[np.uint8]) -> Scores:
         """Scores an RGB image, H x W x 3, at its own resolution."""
@@ -92,8 +117,11 @@ class Segmenter:
     def _run_streams(self, image: NDArray[np.uint8], rows: tiles.Span, columns: tiles.Span) -> None:
         height, width = (span.pixels.stop - span.pixels.start for span in (rows, columns))
         blobs, tile = self.streams.blobs, image[rows.pixels, columns.pixels]
+        if self._fragile and tuple(blobs["data"].shape) != (1, 3, height, width):
+            self._fragile.layer[0].input_param.shape[0].dim[:] = 1, 3, height, width
+            loading.tried(self._fragile, bool, f"at {width}x{height}, the net", "Resize the image.")
         blobs["data"].reshape(1, 3, height, width)
-        blobs["data"].data[0] = net_input(tile, (height, width), self.settings.conventions)
+        blobs["data"].data[0] = net_input(tile, (height, width), self._conventions)
         self.streams.forward()
         for name in self.crf.inputs:
             own = blobs[name].data[..., rows.own, columns.own]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-import sys
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Sequence
@@ -13,7 +13,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from densegcrf import atomic
-from densegcrf.data.dataset import Dataset, digest
+from densegcrf.data.dataset import Dataset
 from densegcrf.errors import InputError
 from densegcrf.metrics import gain, metric_for
 from densegcrf.postprocess import DenseCRF
@@ -28,6 +28,7 @@ from densegcrf.workflows.segmenter import Segmenter
 from densegcrf.workflows.train import fit
 from densegcrf.workflows.validate import Measured
 
+log = logging.getLogger(__name__)
 _MARKER = ".densegcrf-study"
 RESULTS = "results.json"
 
@@ -47,6 +48,7 @@ class Study:
     device: Device
     phase1: Path | None = None
     control: bool = False
+    trust: bool = False
 
     def grid(self, cuts: Sequence[str], dimensions: Sequence[int]) -> dict[str, Any]:
         """Table 1: resnet-pw's depth against the embeddings' dimension."""
@@ -77,7 +79,12 @@ class Study:
         self.out.mkdir(parents=True, exist_ok=True)
         (self.out / _MARKER).touch()
         run = prepare.generate(
-            self.data, self.recipe.control(), self.out / "unary", self.phase1, self.device
+            self.data,
+            self.recipe.control(),
+            self.out / "unary",
+            self.phase1,
+            self.device,
+            self.trust,
         )
         fit(run, self.data, self.device, phases=(1, 2) if self.control else (1,))
         results = dict(
@@ -88,8 +95,10 @@ class Study:
         return results
 
     def _cell(self, name: str, recipe: Recipe) -> Run:
-        print(f"Cell {name}", file=sys.stderr)
-        run = prepare.generate(self.data, recipe, self.out / name, self.out / "unary", self.device)
+        log.info(f"Cell {name}")
+        run = prepare.generate(
+            self.data, recipe, self.out / name, self.out / "unary", self.device, True
+        )
         fit(run, self.data, self.device)
         return run
 
@@ -97,10 +106,9 @@ class Study:
         self, run: Run, unary: bool = False, dense_crf: bool = False, tune: int = 0
     ) -> list[Measured]:
         """Without post-processing, and then with it if asked. The run keeps them for next time."""
-        weights = run.start(2) if unary else run.weights(2)
-        key = json.dumps(
-            [digest(self.data.validation), weights.name, weights.stat().st_mtime, dense_crf, tune]
-        )
+        weights = run.start(2) if unary else run.final_weights()
+        images = [self.data.contents[pair] for pair in self.data.validation]
+        key = json.dumps([images, weights.name, weights.stat().st_mtime, dense_crf, tune])
         path = run.folder / f"measured-{hashlib.sha256(key.encode()).hexdigest()[:12]}.npz"
         if not path.exists():
             segmenter = Segmenter(run.folder, self.device, unary, weights)

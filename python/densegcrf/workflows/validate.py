@@ -10,12 +10,14 @@ import numpy as np
 from tqdm import tqdm
 
 from densegcrf import postprocess
+from densegcrf.data.dataset import contents_of
 from densegcrf.data.lists import Pair
 from densegcrf.errors import InputError
 from densegcrf.metrics import gain, metric_for
 from densegcrf.recipes import CRFS
 from densegcrf.runtime.devices import Device
 from densegcrf.tasks import Task
+from densegcrf.training import contents
 from densegcrf.training.run import Run
 from densegcrf.workflows import report
 from densegcrf.workflows.scores import Method, Scores, saliency_map
@@ -50,21 +52,23 @@ def evaluate_run(
     dense_crf: bool = False,
     device: Device | None = None,
     report_file: Path | None = None,
-    seen: int = 0,
+    trust: bool = False,
+    task: Task | None = None,
 ) -> dict[str, Any]:
     """The run's scores. Its own unary stream's are under "unary", and if it has a finished
     control, that one's are under "control". Each of those has the run's "gain" over it."""
     control = Run(Path(run, CONTROL))
+    seen = contents.count_seen(Run(run), contents_of(pairs, task or Run(run).settings().task))
     baselines = {}
-    if control.weights(2).exists():
-        segmenter = Segmenter(control.folder, device)
+    if control.finished(2):
+        segmenter = Segmenter(control.folder, device, trust=trust, task=task)
         method = Method(
             True, postprocess.DenseCRF.read(Run(run).dense_crf_file, "unary") if dense_crf else None
         )
         baselines[CONTROL] = measure(segmenter, pairs, [method])[0].rows
         del segmenter
-    segmenter = Segmenter(run, device)
-    metric, crf = metric_for(segmenter.settings.task), segmenter.settings.recipe.crf
+    segmenter = Segmenter(run, device, trust=trust, task=task)
+    metric, crf = metric_for(segmenter.task), segmenter.settings.recipe.crf
     methods = [segmenter.method(unary, dense_crf) for unary in (False, True)]
     rows, unary = (result.rows for result in measure(segmenter, pairs, methods))
     if crf != "none":
@@ -88,7 +92,8 @@ def tune_dense_crf(
 
     Also returns their scores without it, with the defaults, and with the result.
     """
-    task, metric = segmenter.settings.task, metric_for(segmenter.settings.task)
+    task, metric = segmenter.task, metric_for(segmenter.task)
+    contents_of(spread(pairs, count), task)
     items = list(_scored(segmenter, spread(pairs, count)))
     known = {}
     with tqdm(desc="tuning", unit=" settings", leave=False, disable=None) as progress:
@@ -113,9 +118,9 @@ def measure(
     for item in _scored(segmenter, pairs):
         for index, method in enumerate(methods):
             started = time.perf_counter()
-            prediction = _prediction(segmenter.settings.task, method, item)
+            prediction = _prediction(segmenter.task, method, item)
             seconds[index] += item.seconds + time.perf_counter() - started
-            rows[index].append(metric_for(segmenter.settings.task).row(item.truth, prediction))
+            rows[index].append(metric_for(segmenter.task).row(item.truth, prediction))
     return [Measured(np.array(own), total / len(pairs)) for own, total in zip(rows, seconds)]
 
 
@@ -127,7 +132,7 @@ def spread(pairs: Sequence[Pair], count: int) -> list[Pair]:
 
 def _scored(segmenter: Segmenter, pairs: Sequence[Pair]) -> Iterator[Scored]:
     for pair in tqdm(pairs, "evaluating", leave=False, disable=None):
-        image, truth = pair.read(segmenter.settings.task)
+        image, truth = pair.read(segmenter.task)
         started = time.perf_counter()
         try:
             scores = segmenter(image)
