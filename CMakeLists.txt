@@ -5,7 +5,7 @@ project(densegcrf LANGUAGES CXX)
 
 set(CAFFE_PREFIX "" CACHE PATH "Build the plugin for the Caffe installed here")
 option(DENSEGCRF_CUDA "Also build for NVIDIA GPUs; a plugin then needs a CUDA build of Caffe" OFF)
-option(DENSEGCRF_WERROR "Treat warnings as errors" OFF)
+option(DENSEGCRF_WERROR "Treat warnings as errors" $ENV{DENSEGCRF_WERROR})
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -17,6 +17,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DENSEGCRF_WERROR}>:-Werror>>")
 
 include(cmake/Core.cmake)
+include(cmake/Stream.cmake)
 if(DENSEGCRF_CUDA)
   include(cmake/Cuda.cmake)
 endif()

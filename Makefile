@@ -4,26 +4,33 @@ BIN := .venv/bin
 NATIVE := $(shell find include src tests benchmarks -name '*.[ch]pp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 CORE := python/densegcrf/core/libdensegcrf.so
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL ?= $(BIN)/python $(PIP_INSTALL)
 
-.PHONY: demo test lint format lock prototxt bench gpu-check clean
+.PHONY: demo test test-package test-pycaffe lint format lock prototxt bench gpu-check clean
 
 demo: $(CORE)
 	$(BIN)/densegcrf demo --out demo
 
-# tests/pycaffe runs in Caffe's own Python. Where there can be no Caffe, it skips and says why.
+test: test-package test-pycaffe
+
+PYTEST_ARGS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
+test-package: $(CORE) .venv/.test
+	$(BIN)/python -m pytest --ignore tests/pycaffe $(PYTEST_ARGS)
+
+# tests/pycaffe runs in Caffe's own Python. Where there can be no Caffe, it says so.
 ifeq ($(shell uname -sm),Linux x86_64)
-test: $(CORE) .venv/.test .venv/caffe-test-tools/.done
-	$(BIN)/python -m pytest --ignore tests/pycaffe
+test-pycaffe: $(CORE) .venv/caffe-test-tools/.done
 	PYTHONPATH=.venv/caffe-test-tools $(BIN)/densegcrf run python -m pytest tests/pycaffe
 else
-test: $(CORE) .venv/.test
-	$(BIN)/python -m pytest
+test-pycaffe:
+	@echo "tests/pycaffe is skipped: conda-forge's Caffe is for Linux on x86-64."
 endif
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
 format: .venv/.lint
@@ -52,16 +59,21 @@ bench: $(CORE) .venv/.bench
 # This needs nvcc, cuBLAS and a GPU; it uses no Caffe, no CMake and no download.
 NVCC ?= nvcc
 NVCCFLAGS ?= -arch=native
+NVCCOPT ?= -O3
+NVCC_OUT := build
 CUDA_CORE := python/densegcrf/core/libdensegcrf_cuda.so
-CUDA_SOURCES := $(wildcard src/densegcrf/*.cpp src/densegcrf/cuda/*.cu)
-NVCC_BUILD = $(NVCC) -std=c++17 -O3 -Iinclude $(NVCCFLAGS) $(CUDA_SOURCES) -lcublas -o $@
+CUDA_OBJECTS := $(patsubst %,$(NVCC_OUT)/nvcc/%.o,$(wildcard $(shell cat cmake/cuda_sources.txt)))
 
-build/gpu-check: $(NATIVE)
-	@mkdir -p build
-	$(NVCC_BUILD) -x cu tests/cuda/check.cpp
+$(NVCC_OUT)/nvcc/%.o: % $(NATIVE)
+	@mkdir -p $(@D)
+	$(NVCC) -std=c++17 $(NVCCOPT) -Iinclude $(NVCCFLAGS) -Xcompiler -fPIC,-fvisibility=hidden \
+	  $(if $(filter tests/%,$<),-x cu) -c $< -o $@
 
-$(CUDA_CORE): $(NATIVE)
-	$(NVCC_BUILD) -shared -Xcompiler -fPIC,-fvisibility=hidden
+$(NVCC_OUT)/gpu-check: $(CUDA_OBJECTS) $(NVCC_OUT)/nvcc/tests/cuda/check.cpp.o
+	$(NVCC) $(NVCCFLAGS) $^ -lcublas -o $@
+
+$(CUDA_CORE): $(CUDA_OBJECTS)
+	$(NVCC) $(NVCCFLAGS) -shared $^ -lcublas -o $@
 
 gpu-check: build/gpu-check $(CUDA_CORE)
 	build/gpu-check
@@ -85,17 +97,17 @@ $(CORE): pyproject.toml setup.py CMakeLists.txt $(wildcard cmake/*) $(filter inc
 	@command -v $(firstword $(CXX)) >/dev/null || command -v c++ >/dev/null || \
 	  { echo "No C++ compiler was found. Install g++, or set CXX."; exit 1; }
 	@echo "Installing densegcrf in .venv, and building its core"
-	@$(BIN)/python $(PIP_INSTALL) --editable .
+	@$(INSTALL) --editable .
 	@touch $@
 
 # An extra's packages, without building the core again.
 .venv/.test .venv/.lint .venv/.bench: .venv/.%: pyproject.toml | $(CORE)
 	@echo "Installing the packages for make $*"
 	@$(BIN)/python -c 'from importlib.metadata import requires; print(*(r.split(";")[0] for r in requires("densegcrf") if "\"$*\"" in r), sep="\n")' > $@.txt
-	@$(BIN)/python $(PIP_INSTALL) --requirement $@.txt
+	@$(INSTALL) --requirement $@.txt
 	@touch $@
 
 # Kept out of the cache, which is the user's.
 .venv/caffe-test-tools/.done: | $(CORE)
-	$(BIN)/densegcrf run python $(PIP_INSTALL) --upgrade --target $(@D) pytest
+	$(BIN)/densegcrf run python $(PIP_INSTALL) --upgrade --no-compile --target $(@D) pytest
 	@touch $@

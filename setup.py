@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -21,14 +22,17 @@ class BuildWithCMake(build_ext):
         return str(Path(*fullname.split("."))) + ".so"
 
     def build_extension(self, extension):
-        build = Path(self.build_temp).resolve()
-        cuda = f"-DDENSEGCRF_CUDA={'ON' if WITH_CUDA else 'OFF'}"
-        subprocess.run(["cmake", "-S", ROOT, "-B", build, cuda], check=True)
-        jobs = str(os.cpu_count() or 1)
-        subprocess.run(["cmake", "--build", build, "--parallel", jobs], check=True)
         target = Path(self.get_ext_fullpath(extension.name))
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(build / target.name, target)
+        (ROOT / "build").mkdir(exist_ok=True)
+        # From here the sources have the same relative paths in any clone, as ccache needs.
+        with tempfile.TemporaryDirectory(dir=ROOT / "build") as build:
+            cuda = f"-DDENSEGCRF_CUDA={'ON' if 'cuda' in extension.name else 'OFF'}"
+            subprocess.run(["cmake", "-S", ROOT, "-B", build, cuda], check=True)
+            name = target.stem[len("lib") :]
+            options = ["--parallel", str(os.cpu_count() or 1), "--target", name]
+            subprocess.run(["cmake", "--build", build, *options], check=True)
+            shutil.copy(Path(build, target.name), target)
 
 
 class PackPluginSources(build_py):

@@ -15,12 +15,16 @@ function(add_c_library name core solution_source)
   hide_symbols(${name})
 endfunction()
 
-add_library(densegcrf_core STATIC
-  src/densegcrf/problem.cpp
-  src/densegcrf/sparse_problem.cpp
-  src/densegcrf/cpu/backend.cpp
-  src/densegcrf/cpu/dispatch.cpp
-  src/densegcrf/cpu/sparse_backend.cpp)
+# The files that match the patterns, less those that are compiled apart: the C
+# interface, and the kernels of each instruction set.
+function(library_sources variable)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "(c_api|solution|kernels)\\.(cpp|cu)$")
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+library_sources(sources src/densegcrf/*.cpp src/densegcrf/cpu/*.cpp)
+add_library(densegcrf_core STATIC ${sources})
 target_include_directories(densegcrf_core PUBLIC include)
 target_link_libraries(densegcrf_core PUBLIC OpenMP::OpenMP_CXX)
 hide_symbols(densegcrf_core)

@@ -14,11 +14,10 @@ if(DENSEGCRF_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()
 
-add_library(densegcrf_cuda_core STATIC
-  src/densegcrf/problem.cpp
-  src/densegcrf/sparse_problem.cpp
-  src/densegcrf/cuda/backend.cu
-  src/densegcrf/cuda/sparse_backend.cu)
+# `make gpu-check` and the stand-in's test read this list too.
+file(STRINGS cmake/cuda_sources.txt patterns)
+library_sources(sources ${patterns})
+add_library(densegcrf_cuda_core STATIC ${sources})
 target_include_directories(densegcrf_cuda_core PUBLIC include)
 target_link_libraries(densegcrf_cuda_core PUBLIC CUDA::cublas)
 hide_symbols(densegcrf_cuda_core)

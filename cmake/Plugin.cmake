@@ -20,27 +20,14 @@ add_custom_command(
   DEPENDS ${proto_paths}
   VERBATIM)
 
-# The fast layers' engine, with kernels for each of the core's instruction sets.
-add_library(densegcrf_stream STATIC src/densegcrf/stream/shapes.cpp src/densegcrf/stream/stream.cpp)
-target_link_libraries(densegcrf_stream PUBLIC densegcrf_core)
-hide_symbols(densegcrf_stream)
-foreach(name baseline avx2 avx512)
-  if(TARGET kernels_${name})
-    add_library(stream_${name} OBJECT src/densegcrf/stream/kernels.cpp)
-    target_include_directories(stream_${name} PRIVATE include)
-    target_compile_definitions(stream_${name} PRIVATE DENSEGCRF_TABLE=kStreamKernels_${name})
-    target_compile_options(stream_${name} PRIVATE $<TARGET_PROPERTY:kernels_${name},COMPILE_OPTIONS>)
-    hide_symbols(stream_${name})
-    target_sources(densegcrf_stream PRIVATE $<TARGET_OBJECTS:stream_${name}>)
-  endif()
-endforeach()
-
 # Its symbols stay visible: Caffe's layer registry is a static in a header, and
 # a hidden copy would be a second registry.
 file(GLOB sources CONFIGURE_DEPENDS src/caffe/layers/*.cpp src/caffe/util/*.cpp)
 add_library(densegcrf_caffe SHARED ${sources} ${generated})
 target_include_directories(densegcrf_caffe SYSTEM PRIVATE "${PROJECT_BINARY_DIR}")
 target_link_libraries(densegcrf_caffe PRIVATE densegcrf_stream stock_caffe ${CMAKE_DL_LIBS})
+set(DENSEGCRF_LAYER_FLAGS "" CACHE STRING "More compiler flags, for the layers alone")
+target_compile_options(densegcrf_caffe PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${DENSEGCRF_LAYER_FLAGS}>")
 
 # CPU_ONLY changes the layout of Caffe's classes, so it must match that Caffe's.
 if(DENSEGCRF_CUDA)

@@ -25,7 +25,8 @@ def test_the_crf_makes_far_apart_shapes_agree(tmp_path):
     for name in FILES:
         shutil.copy(ROOT / name, clone)
     pip = [sys.executable, "-m", "pip"]
-    execute([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, clone])
+    variables = environment(CCACHE_BASEDIR=str(clone))
+    execute([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, clone], env=variables)
     shutil.rmtree(clone)
     execute([sys.executable, "-m", "venv", "--without-pip", venv])
     execute(

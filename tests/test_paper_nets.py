@@ -1,9 +1,11 @@
-"""The paper's nets: the stored prototxts, and what they compute beside PyTorch and timm."""
+"""The paper's nets: the stored prototxts, and what they compute beside PyTorch."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from commands import densegcrf, needs_caffe
 from densegcrf.data import scenes
@@ -12,6 +14,8 @@ from reference import error
 
 pytestmark = needs_caffe
 STORED = Path(__file__).parents[1] / "prototxt"
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MILITARY_UNIFORM = 652
 # NET WEIGHTS BLOB FOLDER: runs FOLDER/image.npy through stock layers, to FOLDER/result.npy.
 FORWARD = """
 import sys, caffe, numpy as np
@@ -66,19 +70,38 @@ def test_the_voc_net_is_deeplab_v2(tmp_path):
     assert error(result, expected) < 1e-4
 
 
-def test_an_imported_backbone_computes_timms_features(tmp_path):
-    timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
-    from safetensors.torch import save_file
+def pretrained(name):
+    """The path of a timm model's weights. Only CI insists on a network."""
+    from huggingface_hub import hf_hub_download
 
-    torch.manual_seed(0)
-    model = timm.create_model("resnet50", output_stride=8, zero_init_last=False)
-    model(torch.randn(2, 3, 65, 65))  # Moves BatchNorm's statistics.
-    save_file(model.eval().state_dict(), tmp_path / "model.safetensors")
-    options = ["--backbone", "resnet50", "--weights", tmp_path / "model.safetensors", "--crop", 17]
+    try:
+        return hf_hub_download(name, "model.safetensors")
+    except OSError as error:
+        if os.getenv("CI"):
+            raise
+        pytest.skip(f"{name} can't be downloaded: {error}")
+
+
+@pytest.mark.parametrize(("backbone", "last"), [("resnet18", "res5b"), ("resnet50", "res5c")])
+def test_a_pretrained_backbone_computes_timms_features(tmp_path, backbone, last):
+    torch = pytest.importorskip("torch")
+    from matplotlib import cbook
+    from safetensors.torch import load_file
+
+    import torch_resnet
+
+    name = f"timm/{backbone}.a1_in1k"
+    weights = load_file(pretrained(name))
+    options = ["--backbone", backbone, "--weights", name, "--crop", 17]
     source, run = scenes.write_set(tmp_path, "train", 1, seed=0), tmp_path / "run"
     densegcrf("generate", source, "--classes", 4, *options, "--out", run)
-    image = torch.randn(1, 3, 65, 73)
+    photo = Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    pixels = (np.asarray(photo.resize((161, 193))) / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
+    image = torch.tensor(pixels, dtype=torch.float32).permute(2, 0, 1)[None]
     result = forward(
-        run / "deploy.prototxt", run / "initial.caffemodel", "res5c_relu", image, tmp_path
+        run / "deploy.prototxt", run / "initial.caffemodel", f"{last}_relu", image, tmp_path
     )
-    assert error(result, model.forward_features(image).detach().numpy()) < 1e-4
+    assert error(result, torch_resnet.features(weights, image).numpy()) < 1e-4
+    # The model's own classifier must recognise Caffe's features of an officer in uniform.
+    scores = weights["fc.weight"].numpy() @ result.mean((0, 2, 3)) + weights["fc.bias"].numpy()
+    assert MILITARY_UNIFORM in np.argsort(scores)[-5:]

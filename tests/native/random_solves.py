@@ -1,0 +1,71 @@
+"""Solves and cuts of random shapes. As a script, it runs them in the library that it is given."""
+
+import ctypes
+import sys
+
+import numpy as np
+
+import densegcrf
+from densegcrf.core import library
+from densegcrf.core.maxflow import min_cut
+
+
+def norms():
+    """Of every result and gradient, in a fixed order."""
+    random = np.random.default_rng(0)
+    return [
+        float(np.linalg.norm(array))
+        for trial in range(48)
+        for kind in (dense, sparse, cut)
+        for array in kind(random, trial)
+    ]
+
+
+def scores(random, trial):
+    """A few grids are large enough for several threads and blocks."""
+    batch, labels = random.integers(1, 3), random.integers(2, 6)
+    grid = random.integers(40, 70, 2) if trial % 16 < 2 else random.integers(1, 14, 2)
+    return random.standard_normal((batch, labels, *grid)).astype("fd"[trial % 2])
+
+
+def dense(random, trial):
+    unary, dimension = scores(random, trial), random.integers(1, 80)
+    batch, labels, *grid = unary.shape
+    embeddings = random.standard_normal((batch, dimension * labels, *grid)).astype(unary.dtype)
+    # The stiffness decides the format in which the Gram matrix is summed.
+    solver, stiffness = [("cg", 10), ("direct", 1), ("direct", 1e4), ("direct", 1e7)][trial // 12]
+    embeddings *= (stiffness / unary[0].size) ** 0.5
+    solution = densegcrf.solve(unary, embeddings, solver=solver)
+    return solution.x, *solution.backward(np.flip(unary))
+
+
+def sparse(random, trial):
+    unary, neighbors, potts = scores(random, trial), (4, 8, 12)[trial % 3], trial // 6 % 2 == 1
+    batch, labels, *grid = unary.shape
+    weights = random.standard_normal((batch, neighbors // 2 * (1 if potts else labels**2), *grid))
+    weights = weights.astype(unary.dtype) / 20
+    solution = densegcrf.solve_sparse(unary, weights, neighbors=neighbors, potts=potts)
+    return solution.x, *solution.backward(np.flip(unary))
+
+
+def cut(random, trial):
+    nodes, edges = random.integers(1, 200), random.integers(0, 600)
+    ends, costs = random.integers(0, nodes, (2, edges)), random.random((2, edges))
+    flow = random.integers(-(2**32), 2**32, edges) * (trial % 2)
+    return [min_cut(random.standard_normal(nodes), *ends, *costs, flow)]
+
+
+def overflow():
+    """Tells the kernels of one more pixel than the array has."""
+    short = np.ones(999, np.float32)
+    unary = np.lib.stride_tricks.as_strided(short, (1, 1, 1, 1000), (4000, 4000, 4000, 4))
+    densegcrf.solve(unary, np.ones_like(unary))
+
+
+if __name__ == "__main__":
+    path, *task = sys.argv[1:]
+    load = ctypes.CDLL
+    ctypes.CDLL = lambda name: load(path if name.endswith("libdensegcrf.so") else name)
+    library.instruction_set()
+    ctypes.CDLL = load
+    print(library.instruction_set(), *(overflow() if task else norms()), sep="\n")
