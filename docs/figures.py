@@ -10,7 +10,7 @@ from scipy import ndimage
 from densegcrf.data import images, scenes
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
-from densegcrf.workflows import coupling
+from densegcrf.inference import coupling
 from densegcrf.workflows.demo import RECIPE
 from densegcrf.workflows.segmenter import Segmenter
 from densegcrf.workflows.train import train

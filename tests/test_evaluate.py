@@ -8,9 +8,9 @@ import pytest
 from commands import densegcrf, refusal
 from densegcrf.data.images import write_image, write_labels
 from densegcrf.errors import InputError
+from densegcrf.evaluation.folders import evaluate_folders
 from densegcrf.metrics import IoU, gain
 from densegcrf.tasks import TASKS, Task
-from densegcrf.workflows.evaluate import evaluate_folders
 
 
 @pytest.fixture

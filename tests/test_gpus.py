@@ -10,10 +10,9 @@ import pytest
 
 from commands import execute
 from densegcrf.errors import InputError, SetupError
-from densegcrf.runtime import cache, devices, hardware, plugin, toolchain
+from densegcrf.runtime import cache, checkup, devices, hardware, plugin, toolchain
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.discovery import Caffe
-from densegcrf.workflows import checkup
 
 ROOT = Path(__file__).parents[1]
 PROBE = ROOT / "src/caffe/util/devices.cu"

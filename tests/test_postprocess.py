@@ -3,7 +3,7 @@
 import pytest
 
 from densegcrf.errors import InputError
-from densegcrf.postprocess import DenseCRF, tuned
+from densegcrf.inference.postprocess import DenseCRF, tuned
 
 
 def test_the_search_finds_a_better_setting_and_keeps_the_defaults_on_a_tie():

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from densegcrf.workflows import tiles
+from densegcrf.inference import tiles
 
 
 @settings(derandomize=True, deadline=None)

@@ -7,8 +7,8 @@ import pytest
 from densegcrf.data import scenes
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
+from densegcrf.runs.run import Run
 from densegcrf.runtime import provision
-from densegcrf.training.run import Run
 from small_runs import RECIPE
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from densegcrf.attaching import text
+from densegcrf.attaching.attach import attach
 from densegcrf.data import images, scenes
 from densegcrf.data.samples import net_input
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel
 from densegcrf.nets.resnet import caffe
 from densegcrf.recipes import DEEPLAB, Conventions, Recipe
-from densegcrf.workflows.attach import attach
 from reference import error
 
 FCN = (Path(__file__).parents[1] / "fcn.prototxt").read_text()

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from densegcrf.workflows import checkup
+from densegcrf.runtime import checkup
 
 
 def test_old_packages_and_an_mpi_that_cant_load_need_mending(tmp_path, monkeypatch, capsys):

@@ -15,14 +15,16 @@ from scipy.special import log_softmax
 from densegcrf.data import images, scenes
 from densegcrf.data.lists import Pair
 from densegcrf.errors import InputError, TrainingError
+from densegcrf.inference.coupling import coupling
+from densegcrf.inference.postprocess import DenseCRF
 from densegcrf.nets import caffemodel, loading
-from densegcrf.postprocess import DenseCRF
 from densegcrf.recipes import PAPER, Recipe
+from densegcrf.runs import logs
+from densegcrf.runs import phases as driver
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
-from densegcrf.training import driver, logs, prepare
-from densegcrf.training.run import Run
+from densegcrf.training import prepare
 from densegcrf.training.stepper import Stepper
-from densegcrf.workflows.coupling import coupling
 from densegcrf.workflows.segmenter import Segmenter
 from densegcrf.workflows.train import train
 from reference import error

@@ -11,9 +11,10 @@ import pytest
 from densegcrf.data import images
 from densegcrf.errors import InputError
 from densegcrf.nets import loading
+from densegcrf.runs import phases as driver
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
-from densegcrf.training import driver, prepare
-from densegcrf.training.run import Run
+from densegcrf.training import prepare
 from densegcrf.workflows.export import export
 from densegcrf.workflows.segmenter import Segmenter
 from densegcrf.workflows.train import train

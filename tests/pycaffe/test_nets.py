@@ -9,14 +9,15 @@ from densegcrf.data import scenes
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
 from densegcrf.errors import InputError
+from densegcrf.inference.scores import Scores
 from densegcrf.nets import prototxts, timm, weights
 from densegcrf.nets.streams import Model
 from densegcrf.recipes import BACKBONES, Conventions, Recipe
+from densegcrf.runs import phases as driver
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.pycaffe import quiet_caffe
 from densegcrf.tasks import TASKS
-from densegcrf.training import driver, prepare
-from densegcrf.workflows.scores import Scores
+from densegcrf.training import prepare
 from densegcrf.workflows.segmenter import Segmenter
 from reference import error
 

@@ -16,15 +16,16 @@ from densegcrf.data import images, scenes
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
 from densegcrf.errors import InputError
+from densegcrf.evaluation.validate import evaluate_run
 from densegcrf.nets import caffemodel, loading
+from densegcrf.runs import phases as driver
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
-from densegcrf.training import driver, prepare
-from densegcrf.training.run import Run
+from densegcrf.training import prepare
 from densegcrf.workflows.export import export
 from densegcrf.workflows.predict import Outputs, predict
 from densegcrf.workflows.segmenter import Segmenter
 from densegcrf.workflows.train import train
-from densegcrf.workflows.validate import evaluate_run
 from reference import error
 from small_runs import RECIPE, edit
 

@@ -73,7 +73,7 @@ def run(arguments: Namespace) -> None:
     # Python layers may need the user's path, which Caffe's Python isn't given.
     path = os.environ.setdefault("DENSEGCRF_LAYER_PATH", os.getenv("PYTHONPATH", ""))
     launch.hand_over(arguments.argv)
-    from densegcrf.workflows.attach import attach
+    from densegcrf.attaching.attach import attach
 
     names = ("net_weights", "classes", "image", "inputs", "photos", "shape", "grid")
     command = attach(

@@ -87,7 +87,7 @@ def run(arguments: Namespace) -> None:
 
 def _one(arguments: Namespace, method: Method) -> None:
     from densegcrf.cutouts.api import CutoutWarning
-    from densegcrf.workflows.cutout import Outputs, cut_file
+    from densegcrf.cutouts.files import Outputs, cut_file
 
     if arguments.source.is_dir():
         raise InputError(f"{arguments.source} is a folder. Give its photos' boxes with --boxes.")
@@ -117,8 +117,8 @@ def _one(arguments: Namespace, method: Method) -> None:
 
 
 def _many(arguments: Namespace, method: Method) -> None:
+    from densegcrf.cutouts.batch import CLASSES, LIST, PROBLEMS, boxes_to_masks
     from densegcrf.runtime.launch import shell_command
-    from densegcrf.workflows.boxes_to_masks import CLASSES, LIST, PROBLEMS, boxes_to_masks
 
     out = arguments.out
     if out is None:

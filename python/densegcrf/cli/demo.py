@@ -16,8 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     launch.hand_over(arguments.argv)
+    from densegcrf.evaluation.folders import format_scores
     from densegcrf.workflows.demo import PICTURE, demo
-    from densegcrf.workflows.evaluate import format_scores
 
     print(format_scores(demo(arguments.out)))
     print(f"Open {arguments.out / PICTURE}. The trained run is {arguments.out / 'run'}.")

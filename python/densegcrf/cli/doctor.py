@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from densegcrf.errors import SetupError
-from densegcrf.workflows import doctor
+from densegcrf.runtime import doctor
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> None:
         )
     if of_run:
         launch.hand_over(arguments.argv)
-    from densegcrf.workflows.evaluate import evaluate_folders, format_scores
+    from densegcrf.evaluation.folders import evaluate_folders, format_scores
 
     if of_run:
         scores = _evaluate_run(arguments)
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> None:
 
 def _evaluate_run(arguments: Namespace) -> dict[str, Any]:
     from densegcrf.data.sources import find_pairs
-    from densegcrf.workflows import report, validate
+    from densegcrf.evaluation import report, validate
 
     task = options.run_task(arguments)
     pairs = find_pairs(arguments.data, arguments.labels, arguments.root, "val")

@@ -22,9 +22,9 @@ def run(arguments: Namespace) -> None:
     ):
         raise InputError("--init, --phase1 and balanced class weights need DATA. Name the images.")
     launch.hand_over(arguments.argv)
+    from densegcrf.runs.settings import Settings
     from densegcrf.runtime.devices import is_cuda_build
     from densegcrf.training import prepare
-    from densegcrf.training.settings import Settings
 
     if arguments.data is None:
         print(*prepare.generate_prototxts(Settings(task, recipe), arguments.out), sep="\n")

@@ -81,7 +81,7 @@ def with_reading(arguments: Namespace, task: Task) -> Task:
 
 def run_task(arguments: Namespace) -> Task:
     """That of the command's RUN, read as the options say."""
-    from densegcrf.training.run import Run
+    from densegcrf.runs.run import Run
 
     return with_reading(arguments, Run(arguments.run).settings().task)
 

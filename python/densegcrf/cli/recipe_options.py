@@ -122,7 +122,7 @@ def task_and_recipe(arguments: Namespace) -> tuple[Task, Recipe]:
 
 
 def _inherited(arguments: Namespace) -> tuple[Task, Recipe]:
-    from densegcrf.training.run import Run
+    from densegcrf.runs.run import Run
 
     settings = Run(arguments.init or arguments.phase1).settings()
     task, recipe = settings.task, settings.recipe
@@ -139,7 +139,7 @@ def _inherited(arguments: Namespace) -> tuple[Task, Recipe]:
 
 
 def data_and_recipe(arguments: Namespace) -> tuple[Dataset, Recipe]:
-    from densegcrf.training.run import Run
+    from densegcrf.runs.run import Run
 
     task, recipe = task_and_recipe(arguments)
     run = Run(arguments.out)

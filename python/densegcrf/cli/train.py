@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     def lead(job: Job) -> None:
-        from densegcrf.workflows.evaluate import format_scores
+        from densegcrf.evaluation.folders import format_scores
         from densegcrf.workflows.train import train
 
         scores = train(*job)

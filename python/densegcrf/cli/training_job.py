@@ -28,7 +28,7 @@ def run(arguments: Namespace, lead: Callable[[Job], None]) -> None:
     """Calls `lead` in Caffe's Python. Under MPI only rank 0 does, and the others help it train."""
     recipe_options.task_and_recipe(arguments)  # Refuses a bad option before any set-up.
     launch.hand_over(arguments.argv)
-    from densegcrf.training import driver
+    from densegcrf.runs import phases as driver
     from densegcrf.workflows.train import Job
 
     TEAM.join()

@@ -26,9 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     launch.hand_over(arguments.argv)
     from densegcrf.data.sources import find_pairs
+    from densegcrf.evaluation.validate import tune_dense_crf
     from densegcrf.metrics import metric_for
     from densegcrf.workflows.segmenter import Segmenter
-    from densegcrf.workflows.validate import tune_dense_crf
 
     pairs = find_pairs(arguments.data, arguments.labels, arguments.root)
     segmenter = Segmenter(

@@ -9,9 +9,9 @@ from typing import Any, Mapping
 from densegcrf.errors import InputError
 from densegcrf.nets.costs import Costs, product_rate
 from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.runs.settings import Settings
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
-from densegcrf.training.settings import Settings
 from densegcrf.training.stepper import check_batch
 
 log = logging.getLogger(__name__)

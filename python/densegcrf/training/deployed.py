@@ -14,8 +14,8 @@ from densegcrf.nets import caffemodel, deploy, loading, prototxts
 from densegcrf.nets.caffemodel import Weights
 from densegcrf.nets.streams import Model
 from densegcrf.recipes import Conventions
-from densegcrf.training.run import Run
-from densegcrf.training.settings import Settings
+from densegcrf.runs.run import Run
+from densegcrf.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 # Runs in formats 1 and 2 have no limit to their coupling. They get that of a 513 x 513 photo, so

@@ -16,10 +16,11 @@ from densegcrf.nets.costs import Costs
 from densegcrf.nets.resnet import caffe
 from densegcrf.nets.streams import EMBEDDINGS, Model
 from densegcrf.recipes import BACKBONES, Conventions, Recipe
+from densegcrf.runs import contents, origins
+from densegcrf.runs.run import PHASES, Run
+from densegcrf.runs.settings import Settings
 from densegcrf.runtime.devices import Device, is_cuda_build
-from densegcrf.training import budget, contents, deployed, origins, snapshots
-from densegcrf.training.run import PHASES, Run
-from densegcrf.training.settings import Settings
+from densegcrf.training import budget, deployed, snapshots
 
 _CALIBRATION_SAMPLES = 8
 

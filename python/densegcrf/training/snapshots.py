@@ -9,7 +9,7 @@ from typing import Any
 from densegcrf import atomic
 from densegcrf.nets import caffemodel
 from densegcrf.nets.loading import caffe_pb2
-from densegcrf.training.run import Run
+from densegcrf.runs.run import Run
 
 
 def latest(run: Run, phase: int) -> Path | None:

@@ -11,10 +11,10 @@ import numpy as np
 
 from densegcrf.errors import InputError, TrainingError
 from densegcrf.nets import caffemodel, loading, trial
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
 from densegcrf.training import snapshots
-from densegcrf.training.run import Run
 
 log = logging.getLogger(__name__)
 _GPU_CHECK_INTERVAL = 100

@@ -9,8 +9,8 @@ from pathlib import Path
 from densegcrf import atomic
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, loading, prototxts
+from densegcrf.runs.run import Run
 from densegcrf.training import deployed
-from densegcrf.training.run import Run
 
 _FILES = ".onnx .pt .pth .safetensors .caffemodel .prototxt .tflite .h5 .pb .zip .tar .gz .tgz"
 

@@ -16,13 +16,13 @@ from densegcrf import atomic
 from densegcrf.data import images, labels
 from densegcrf.data.sources import find_images
 from densegcrf.errors import InputError
+from densegcrf.evaluation.folders import MAPS
+from densegcrf.inference import coupling
+from densegcrf.inference.scores import Method, best_labels, saliency_map
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
 from densegcrf.tasks import Task
-from densegcrf.training.run import Run
-from densegcrf.workflows import coupling
-from densegcrf.workflows.evaluate import MAPS
-from densegcrf.workflows.scores import Method, best_labels, saliency_map
 from densegcrf.workflows.segmenter import Segmenter
 
 ARCHIVE = "results.tgz"

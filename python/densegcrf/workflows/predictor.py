@@ -15,8 +15,8 @@ import numpy as np
 
 from densegcrf.data import depth
 from densegcrf.errors import DenseGCRFError, InputError, SetupError
+from densegcrf.runs.run import Run
 from densegcrf.runtime import launch
-from densegcrf.training.run import Run
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray

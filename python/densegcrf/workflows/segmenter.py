@@ -9,17 +9,17 @@ import numpy as np
 
 from densegcrf.data.samples import net_input
 from densegcrf.errors import InputError
+from densegcrf.inference import tiles
+from densegcrf.inference.postprocess import DenseCRF
+from densegcrf.inference.scores import Method, Scores
 from densegcrf.nets import caffemodel, deploy, loading
 from densegcrf.nets.costs import Costs
-from densegcrf.postprocess import DenseCRF
 from densegcrf.recipes import STRIDE, Recipe
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
 from densegcrf.tasks import Task
 from densegcrf.training import deployed
-from densegcrf.training.run import Run
 from densegcrf.training.stepper import Stepper
-from densegcrf.workflows import tiles
-from densegcrf.workflows.scores import Method, Scores
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -15,18 +15,18 @@ import numpy as np
 from densegcrf import atomic
 from densegcrf.data.dataset import Dataset
 from densegcrf.errors import InputError
+from densegcrf.evaluation import validate
+from densegcrf.evaluation.folders import format_gain, format_table
+from densegcrf.evaluation.validate import Measured
+from densegcrf.inference.postprocess import DenseCRF
+from densegcrf.inference.scores import Method
 from densegcrf.metrics import gain, metric_for
-from densegcrf.postprocess import DenseCRF
 from densegcrf.recipes import CRFS, Recipe
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
 from densegcrf.training import prepare
-from densegcrf.training.run import Run
-from densegcrf.workflows import validate
-from densegcrf.workflows.evaluate import format_gain, format_table
-from densegcrf.workflows.scores import Method
 from densegcrf.workflows.segmenter import Segmenter
 from densegcrf.workflows.train import fit
-from densegcrf.workflows.validate import Measured
 
 log = logging.getLogger(__name__)
 _MARKER = ".densegcrf-study"

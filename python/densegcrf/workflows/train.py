@@ -10,16 +10,18 @@ from densegcrf import atomic
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import list_text
 from densegcrf.errors import InputError
+from densegcrf.evaluation import report, validate
+from densegcrf.inference.scores import Method
 from densegcrf.metrics import metric_for
 from densegcrf.nets import loading
 from densegcrf.nets.costs import Costs
 from densegcrf.recipes import Recipe
+from densegcrf.runs import contents, curves
+from densegcrf.runs import phases as driver
+from densegcrf.runs.run import PHASES, Run
 from densegcrf.runtime.devices import Device
-from densegcrf.training import contents, driver, prepare
-from densegcrf.training.run import PHASES, Run
+from densegcrf.training import prepare
 from densegcrf.training.stepper import Stepper
-from densegcrf.workflows import curves, report, validate
-from densegcrf.workflows.scores import Method
 from densegcrf.workflows.segmenter import Segmenter, input_size
 
 log = logging.getLogger(__name__)

@@ -23,6 +23,7 @@ from tqdm import tqdm
 
 from densegcrf import atomic
 from densegcrf.cutouts.annotations import Annotation, read_annotations
+from densegcrf.cutouts.box_labels import Job, Outcome
 from densegcrf.cutouts.methods import Method
 from densegcrf.data import images
 from densegcrf.data.classes import is_background
@@ -30,7 +31,6 @@ from densegcrf.data.lists import Pair, list_text
 from densegcrf.data.text import some
 from densegcrf.errors import DenseGCRFError, InputError
 from densegcrf.tasks import IGNORE
-from densegcrf.workflows.box_labels import Job, Outcome
 
 LIST, CLASSES, PROBLEMS = "train.txt", "classes.txt", "problems.txt"
 _STATE = ".cutout.json"

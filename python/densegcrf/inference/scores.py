@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Iterator, NamedTuple
 import numpy as np
 
 from densegcrf.errors import InputError
-from densegcrf.postprocess import MAX_SCORES, DenseCRF
+from densegcrf.inference.postprocess import MAX_SCORES, DenseCRF
 from densegcrf.recipes import STRIDE
 
 if TYPE_CHECKING:

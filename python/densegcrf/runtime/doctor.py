@@ -58,9 +58,7 @@ def _examine_caffe(caffe: discovery.Caffe) -> Iterator[Finding]:
         yield Finding("plugin", "not built for this Caffe and this densegcrf", _SET_UP)
         return
     yield Finding("plugin", str(folder))
-    command, environment = launch.python_call(
-        "from densegcrf.workflows.checkup import main; main()"
-    )
+    command, environment = launch.python_call("from densegcrf.runtime.checkup import main; main()")
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     for line in result.stdout.splitlines():
         if line.startswith("["):

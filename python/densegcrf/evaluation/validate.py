@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
 import numpy as np
 from tqdm import tqdm
 
-from densegcrf import postprocess
 from densegcrf.data.dataset import contents_of
 from densegcrf.data.lists import Pair
 from densegcrf.errors import InputError
+from densegcrf.evaluation import report
+from densegcrf.inference import postprocess
+from densegcrf.inference.scores import Method, Scores, saliency_map
 from densegcrf.metrics import gain, metric_for
 from densegcrf.recipes import CRFS
+from densegcrf.runs import contents
+from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
 from densegcrf.tasks import Task
-from densegcrf.training import contents
-from densegcrf.training.run import Run
-from densegcrf.workflows import report
-from densegcrf.workflows.scores import Method, Scores, saliency_map
 from densegcrf.workflows.segmenter import Segmenter
 
 if TYPE_CHECKING:

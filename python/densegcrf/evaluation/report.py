@@ -16,9 +16,9 @@ from densegcrf import atomic
 from densegcrf.data.labels import palette
 from densegcrf.data.lists import Pair
 from densegcrf.errors import InputError
+from densegcrf.evaluation.folders import score_notes, score_table
+from densegcrf.inference.scores import Method, saliency_map
 from densegcrf.metrics import metric_for
-from densegcrf.workflows.evaluate import score_notes, score_table
-from densegcrf.workflows.scores import Method, saliency_map
 from densegcrf.workflows.segmenter import Segmenter
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from densegcrf.errors import InputError
+from densegcrf.inference.scores import Scores, enlarged
 from densegcrf.recipes import STRIDE
-from densegcrf.workflows.scores import Scores, enlarged
 from densegcrf.workflows.segmenter import Segmenter
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import numpy as np
 
 from densegcrf import atomic
 from densegcrf.metrics import metric_for
-from densegcrf.training import logs
-from densegcrf.training.run import PHASES, Run
+from densegcrf.runs import logs
+from densegcrf.runs.run import PHASES, Run
 
 
 def plot(run: Run, control: Run | None = None) -> None:

@@ -15,10 +15,11 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 from tqdm import tqdm
 
 from densegcrf.errors import TrainingError
+from densegcrf.runs import logs
+from densegcrf.runs.run import PHASES, Run
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
-from densegcrf.training import logs, snapshots
-from densegcrf.training.run import PHASES, Run
+from densegcrf.training import snapshots
 from densegcrf.training.stepper import Stepper
 
 log = logging.getLogger(__name__)

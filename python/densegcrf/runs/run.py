@@ -14,8 +14,8 @@ import filelock
 
 from densegcrf import atomic
 from densegcrf.errors import InputError
+from densegcrf.runs.settings import TRAINING_LIST, Settings
 from densegcrf.runtime.launch import shell_command
-from densegcrf.training.settings import TRAINING_LIST, Settings
 
 log = logging.getLogger(__name__)
 PHASES = (1, 2)

@@ -13,7 +13,7 @@ from densegcrf import atomic
 from densegcrf.data.dataset import Content, Dataset
 from densegcrf.data.lists import Pair, read_list
 from densegcrf.errors import InputError
-from densegcrf.training.run import Run
+from densegcrf.runs.run import Run
 
 log = logging.getLogger(__name__)
 

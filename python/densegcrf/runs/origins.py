@@ -9,8 +9,8 @@ from pathlib import Path
 from densegcrf.data.dataset import Dataset
 from densegcrf.errors import InputError
 from densegcrf.recipes import BACKBONES, Recipe
-from densegcrf.training.run import Run
-from densegcrf.training.settings import Settings
+from densegcrf.runs.run import Run
+from densegcrf.runs.settings import Settings
 
 
 def unary_file(phase1: Path, data: Dataset, recipe: Recipe) -> Path:

@@ -20,9 +20,9 @@ from densegcrf.errors import InputError
 from densegcrf.nets import loading, prototxts, weights
 from densegcrf.nets.trial import CaffeAbort, attempt
 from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.runs.run import caffe_train
 from densegcrf.runtime.devices import is_cuda_build
 from densegcrf.runtime.launch import shell_command
-from densegcrf.training.run import caffe_train
 
 log = logging.getLogger(__name__)
 _MAX_CLASSES = 4096

@@ -1,0 +1,1 @@
+"""Measures any segmenter, or any folder of predictions. Nothing here imports a framework."""
