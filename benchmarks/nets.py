@@ -21,7 +21,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 import measure
-from densegcrf.recipes import PAPER, SMALL, Conventions, Recipe
+from densegcrf.recipes import PAPER, SMALL, Recipe
 from densegcrf.tasks import TASKS
 
 
@@ -59,19 +59,19 @@ def parameter_names(layer: Any) -> list[str]:
 
 
 def plain_net(case: Case) -> Any:
-    from densegcrf.nets import prototxts
+    from densegcrf.nets import prototxts, streams
     from densegcrf.nets.resnet import caffe, layers
-    from densegcrf.nets.streams import Model
+    from densegcrf.runs.settings import Settings
 
-    model = Model(TASKS[case.task], case.recipe, Conventions())
+    model = Settings(TASKS[case.task], case.recipe)
     if case.phase is None:
         return prototxts.deploy_net(model)
     net, crop = caffe.NetSpec(), case.recipe.crop
     shapes = [{"dim": [1, 3, crop, crop]}, {"dim": [1, 1, crop // 8 + 1, crop // 8 + 1]}]
     net.data, net.label = layers.Input(shape=shapes, ntop=2)
-    unary = model.unary_stream(net, frozen=case.phase == 2)[0]
+    unary = streams.unary_stream(model, net, frozen=case.phase == 2)[0]
     net.loss = layers.SoftmaxWithLoss(
-        model.crf(net, unary) if case.phase == 2 else unary, net.label
+        streams.crf(model, net, unary) if case.phase == 2 else unary, net.label
     )
     return net.to_proto()
 
@@ -92,7 +92,7 @@ def in_caffe(case: Case, layers: str, folder: Path) -> tuple[Callable[[], Any], 
         text = prototxts.solver(
             case.recipe, case.phase, str(folder / "net"), str(folder / "unused"), False
         )
-        (folder / "solver").write_text(text)
+        (folder / "solver").write_text(str(text))
         if stock:
             solver = loading.caffe.get_solver(str(folder / "solver"))
         else:

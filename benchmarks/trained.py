@@ -15,4 +15,6 @@ if __name__ == "__main__":
     segmenter = Segmenter(run)
     unary = segmenter(read_image(image)).unary[None]
     scale = np.float32(segmenter.settings.recipe.lam**-0.5)  # The benchmark takes lambda as 1.
-    cases.save(folder, unary, segmenter.crf.blobs[EMBEDDINGS].data * scale)
+    cases.save(
+        folder, unary, segmenter.network.crf_inputs(*unary.shape[2:])[EMBEDDINGS][None] * scale
+    )

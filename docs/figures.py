@@ -13,7 +13,7 @@ from densegcrf.data.lists import read_list
 from densegcrf.inference import coupling
 from densegcrf.workflows.demo import RECIPE
 from densegcrf.workflows.segmenter import Segmenter
-from densegcrf.workflows.train import train
+from densegcrf.workflows.train import Job, train
 
 HERE, DEMO = Path(__file__).parent, Path(sys.argv[1]).resolve()
 
@@ -30,7 +30,7 @@ def save(name, titles, rows):
 
 
 data = Dataset.checked(scenes.TASK, read_list(DEMO / "scenes/train.txt"))
-train(data, replace(RECIPE, crf="potts"), DEMO / "potts", phase1=DEMO / "run")
+train(Job(data, replace(RECIPE, crf="potts"), DEMO / "potts", phase1=DEMO / "run"))
 dense, potts = Segmenter(DEMO / "run"), Segmenter(DEMO / "potts")
 examples = [pair.read(scenes.TASK) for pair in read_list(DEMO / "scenes/val.txt")[:3]]
 methods = {
@@ -42,7 +42,7 @@ methods = {
 }
 rows = []
 for image, truth in examples:
-    labels = [truth, *(method.labels(image, net(image)) for net, method in methods.values())]
+    labels = [truth, *(method(image, net(image)).labels for net, method in methods.values())]
     rows.append([image, *(images.BRIGHT_PALETTE[each] for each in labels)])
 save("crfs.png", ["image", "truth", *methods], rows)
 

@@ -1,6 +1,7 @@
 """Runs densegcrf as a user does."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -38,3 +39,10 @@ def refusal(*arguments, **options):
     stderr = densegcrf(*arguments, status=1, **options).stderr
     assert "Traceback" not in stderr
     return stderr[stderr.index("error: ") :]
+
+
+def generate_with_snapshots(*arguments):
+    """Writes the run folder, whose solvers then take a snapshot every ten iterations."""
+    densegcrf("generate", *arguments)
+    for path in arguments[arguments.index("--out") + 1].glob("*_solver.prototxt"):
+        path.write_text(re.sub(r"snapshot: \d+", "snapshot: 10", path.read_text()))

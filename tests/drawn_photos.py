@@ -20,3 +20,7 @@ def photo(scale=1, seed=0):
 def error(found, truth):
     """The wrong pixels, as a share of the object's."""
     return np.not_equal(found, truth).sum() / truth.sum()
+
+
+def read_labels(path, task, photo=None):
+    return task.kind.read(path, photo)

@@ -1,8 +1,25 @@
 """A recipe that trains in a moment, and edits of a run's files."""
 
 from densegcrf.recipes import Recipe
+from densegcrf.runs import phases
+from densegcrf.runtime.devices import CPU
+from densegcrf.workflows import train as workflow
+from densegcrf.workflows.engines import engine_on
 
 RECIPE = Recipe(backbone="tiny", crop=33, dimension=3, batch=1, iterations=(2, 2))
+
+
+def train(*arguments, **options):
+    return workflow.train(workflow.Job(*arguments, **options))
+
+
+def fit(run, device=CPU, *arguments, **options):
+    phases.train(run, engine_on(device), *arguments, **options)
+
+
+def embeddings(segmenter, scores):
+    """Those of the segmenter's last image."""
+    return segmenter.network.crf_inputs(*scores.crf.shape[1:])["embeddings_pw"][None]
 
 
 def edit(run, files, old, new, count=-1):

@@ -223,7 +223,7 @@ def test_a_second_run_redoes_only_what_changed_and_loses_no_edit(run):
 def test_someone_elses_folder_is_refused(run):
     write("boxes.csv", f"{HEADER}a,{RING},ring\n")
     write("train.txt", "mine")
-    assert "another --out" in run("photos --boxes boxes.csv --out .", 1)
+    assert "train.txt is not an earlier" in run("photos --boxes boxes.csv --out .", 1)
     assert Path("train.txt").read_text() == "mine"
 
 

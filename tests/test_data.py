@@ -6,10 +6,10 @@ from PIL import Image
 
 from densegcrf.data import images
 from densegcrf.data.dataset import Dataset, split
-from densegcrf.data.labels import label_image, read_labels
 from densegcrf.data.lists import Pair, list_text, read_list
 from densegcrf.errors import InputError
 from densegcrf.tasks import OTHER, TASKS, Task
+from drawn_photos import read_labels
 
 LABELS = np.array([[0, 1, 2], [2, 255, 0]], np.uint8)
 THREE = Task.numbered(3)
@@ -146,7 +146,7 @@ def test_saliency_masks_as_they_are_shipped(tmp_path, form):
 def test_coded_labels_are_written_as_they_are_read(tmp_path, coding, codes):
     labels, path = LABELS % 3, tmp_path / "labels.png"
     task = Task(THREE.classes, coding=coding, codes=tuple(zip(codes, range(3))))
-    label_image(labels, task).save(path)
+    task.kind.image(labels).save(path)
     np.testing.assert_array_equal(read_labels(path, task), labels)
     lacking = Task(THREE.classes, coding=coding, codes=task.codes[:2])
     with pytest.raises(InputError, match=r"holds (30|1|#102030), which the class file lacks"):

@@ -9,7 +9,7 @@ from commands import densegcrf, refusal
 from densegcrf.data.images import write_image, write_labels
 from densegcrf.errors import InputError
 from densegcrf.evaluation.folders import evaluate_folders
-from densegcrf.metrics import IoU, gain
+from densegcrf.evaluation.validate import gain
 from densegcrf.tasks import TASKS, Task
 
 
@@ -87,7 +87,7 @@ def test_saliency_scores_match_their_definition(tmp_path):
 
 
 def test_the_interval_is_that_of_resampled_confusion_matrices():
-    random, metric = np.random.default_rng(0), IoU(Task.numbered(3))
+    random, metric = np.random.default_rng(0), Task.numbered(3).kind
     truth = random.integers(3, size=(30, 40), dtype=np.uint8)
     guesses = [np.where(random.random(truth.shape) < p, truth, 0) for p in (0.7, 0.6)]
 

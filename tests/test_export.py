@@ -49,7 +49,7 @@ def test_a_predictor_in_the_users_own_python(home, monkeypatch):
         with ThreadPoolExecutor(3) as pool:
             for labels in pool.map(predictor, [np.asarray(image)] * 6):
                 np.testing.assert_array_equal(labels, expected)
-        predictor._model._process.kill()
+        predictor._model.process.kill()
         with pytest.raises(SetupError, match="died"):
             predictor(image)
         stored = np.load(home / "out/probabilities/photo.npy")

@@ -11,12 +11,12 @@ from densegcrf import cli
 from densegcrf.cli import options
 from densegcrf.data import images
 from densegcrf.data.dataset import Dataset, contents_of
-from densegcrf.data.labels import read_labels
 from densegcrf.data.lists import Pair
 from densegcrf.data.samples import Samples
 from densegcrf.data.sources import find_pairs
 from densegcrf.errors import InputError
 from densegcrf.tasks import TASKS, Task
+from drawn_photos import read_labels
 from image_files import save, save_png, save_pnm, save_tiff, stored
 
 RANDOM = np.random.default_rng(0)
@@ -106,7 +106,7 @@ def test_a_set_has_one_range_which_reaches_the_samples(tmp_path):
     np.testing.assert_array_equal(pairs[0].read(data.task)[0][..., 1], 64 * LABELS)
     old = Samples("", 3, 33, (1,), (0, 0, 0), (1, 1, 1), 0, 1)
     assert old.make(pairs[:1], 0)[0].max() == 1128 >> 8
-    assert replace(old, **Samples.reading(data.task)).make(pairs[:1], 0)[0].max() == 128
+    assert replace(old, levels=data.task.levels).make(pairs[:1], 0)[0].max() == 128
 
 
 @pytest.mark.parametrize("other", [GREY, np.uint16(GREY) * 257], ids=["8 bits", "16 bits"])
@@ -121,17 +121,17 @@ def test_mixed_depths_need_levels(tmp_path, other):
 
 def test_a_photo_that_doesnt_suit_the_run(tmp_path, caplog):
     full, twelve, eight = write_set(tmp_path, np.uint16(GREY) * 257, np.uint16(GREY) * 16, GREY)
-    np.testing.assert_array_equal(images.read_for(full.image, THREE)[..., 0], GREY)
+    np.testing.assert_array_equal(images.read_for(full.image, THREE.levels)[..., 0], GREY)
     for read in (
-        lambda: images.read_for(twelve.image, THREE),
+        lambda: images.read_for(twelve.image, THREE.levels),
         lambda: contents_of([twelve], THREE),
     ):
         with pytest.raises(InputError, match=r"--levels 0 65535 or --levels \d+ 40\d\d"):
             read()
     narrow = replace(THREE, levels=LEVELS)
     with pytest.raises(InputError, match="outside the levels 1000 to 1256"):
-        images.read_for(full.image, narrow)
-    np.testing.assert_array_equal(images.read_for(eight.image, narrow)[..., 0], GREY)
+        images.read_for(full.image, narrow.levels)
+    np.testing.assert_array_equal(images.read_for(eight.image, narrow.levels)[..., 0], GREY)
     assert "2.tif has 8 bits" in caplog.text
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from densegcrf.data import images
-from densegcrf.data.loader import Loader
+from densegcrf.data.loader import load
 from densegcrf.data.samples import Samples
-from densegcrf.errors import InputError, TrainingError
+from densegcrf.errors import InputError, SetupError
 
 COUNT = 5
 
@@ -62,15 +62,17 @@ def test_a_sample_depends_only_on_seed_phase_and_index(samples):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_workers_give_the_same_samples_from_any_start(samples, workers):
-    loaded = itertools.islice(Loader(samples, 7, workers), 10)
+    loaded = itertools.islice(load(samples, itertools.count(7), workers), 18)
     assert all(same(sample, samples[index]) for index, sample in enumerate(loaded, 7))
 
 
 def test_a_workers_trouble_reaches_the_trainer(samples, tmp_path):
-    loader = Loader(samples, workers=1)
-    loader._workers[0].kill()
-    with pytest.raises(TrainingError, match="worker died"):
-        list(itertools.islice(loader, 100))
+    loaders = [load(samples, itertools.count(), 1) for _ in range(2)]
+    for loader in loaders:
+        list(itertools.islice(loader, 9))  # By now it has a worker.
+    loaders[0].gi_frame.f_locals["workers"][0].process.kill()
+    with pytest.raises(SetupError, match="worker process died"):
+        list(itertools.islice(loaders[0], 100))
     (tmp_path / "labels.png").unlink()
     with pytest.raises(InputError, match=r"labels\.png doesn't exist"):
-        next(Loader(samples))
+        list(itertools.islice(loaders[1], 100))

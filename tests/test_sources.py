@@ -6,11 +6,11 @@ from PIL import Image
 from scipy.io import savemat
 
 from commands import densegcrf, refusal
-from densegcrf.data.labels import read_labels
 from densegcrf.data.lists import read_list
 from densegcrf.data.sources import find_images, find_pairs
 from densegcrf.errors import InputError
 from densegcrf.tasks import TASKS
+from drawn_photos import read_labels
 
 
 def make(root, *names, **lists):

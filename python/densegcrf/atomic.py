@@ -12,9 +12,7 @@ import time
 import zlib
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Iterator, Mapping
-
-from densegcrf.errors import InputError
+from typing import Any, BinaryIO, Iterator
 
 _MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"
 _PARTIAL = re.compile(r"\.partial-(\d{1,9})(?:\.([0-9a-f]{8}))?-.*|\.export-\w{8}", re.DOTALL)
@@ -71,16 +69,6 @@ def copy_durably(source: BinaryIO, path: Path) -> None:
         shutil.copyfileobj(source, stream, 1 << 20)
         stream.flush()
         os.fsync(stream.fileno())
-
-
-def write_new(texts: Mapping[Path, str]) -> None:
-    """Writes all the files, or none if that would change one that is there."""
-    for path, text in texts.items():
-        if path.exists() and path.read_bytes() != text.encode():
-            raise InputError(f"{path} exists, and differs. Delete it, or choose another --out.")
-    for path, text in texts.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, text)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
-import math
-from dataclasses import dataclass, replace
+import sys
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Optional, Tuple
 
+import msgspec
+from msgspec import Meta
+from typing_extensions import Annotated, get_type_hints
+
+from densegcrf.crfs import CRFS, Crf
 from densegcrf.errors import InputError
 
 STRIDE = 8  # Score (i, j) belongs to pixel (8i, 8j).
-MAX_CROP = 1025
-MAX_DIMENSION = 4096
 PAIRWISE_CUTS = ("res2a", "res3a", "res4a")
-NEIGHBORS = (4, 8, 12)
-CRFS = {"dense": "dense G-CRF", "sparse": "sparse G-CRF", "potts": "Potts G-CRF", "none": "unary"}
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ class Conventions:
             after it. That changes the features of weights which were trained with the stride.
     """
 
-    mean: tuple[float, ...] = (123.675, 116.28, 103.53)
-    std: tuple[float, ...] = (58.395, 57.12, 57.375)
+    mean: Tuple[float, ...] = (123.675, 116.28, 103.53)
+    std: Tuple[float, ...] = (58.395, 57.12, 57.375)
     bgr: bool = False
     early_stride: bool = False
     early_dilation: bool = False
@@ -70,75 +72,82 @@ FORMAT_1 = Conventions(early_dilation=True)  # Those of every run in that format
 DEEPLAB = Conventions((122.675, 116.669, 104.008), (1.0, 1.0, 1.0), bgr=True, early_stride=True)
 
 
+Count = Annotated[int, Meta(ge=1, lt=2**31)]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+
+
+def _option(default: Any, summary: str, *choices: str) -> Any:
+    return field(default=default, metadata={"help": summary, "choices": choices})
+
+
 @dataclass(frozen=True)
 class Recipe:
     """Every choice that affects a run's weights, apart from its task and its data.
 
-    Attributes:
-        weights: A timm model's name on Hugging Face, a .safetensors or .caffemodel file,
-            "random", or None for the backbone's own.
-        pairwise_cut: The last block of the pairwise stream.
-        dimension: D, the length of an embedding.
-        crop: The side of the training crops, which is 8k + 1.
-        batch: Images per iteration.
-        iterations: For phases 1 and 2.
-        rates: The first learning rate of phases 1 and 2.
-        scales: Augmentation draws one of these for each sample.
-        resolutions: The unary stream sees the image at each of these, with shared weights.
-        crf: With "none", phase 2 goes on training the unary stream.
-        neighbors: Of a pixel in the sparse and Potts CRFs.
-        joint: Both streams learn in both phases.
-        clip: The largest norm of a batch's mean gradient, or 0 for no limit.
-        class_weights: Each class's weight in the loss, or none for equal weights.
-        pairwise_rates: Multiples of the rate, for the dense CRF's backbone and for the convolution
-            that gives its embeddings. That one's gradient sums over all scores, so it is large.
-            Its weights are small, and so is the gradient that they pass to the backbone.
+    A field's type is its check, and the command line makes a flag of each.
     """
 
-    backbone: str = "resnet18"
-    weights: str | None = None
-    pairwise_cut: str = "res4a"
-    dimension: int = 32
-    lam: float = 1.0
-    crop: int = 161
-    batch: int = 4
-    iterations: tuple[int, int] = (900, 600)
-    rates: tuple[float, float] = (1e-3, 1e-3)
-    scales: tuple[float, ...] = (0.5, 0.75, 1.0, 1.25, 1.5)
-    seed: int = 0
-    resolutions: tuple[float, ...] = (1.0,)
-    crf: str = "dense"
-    neighbors: int = 4
-    joint: bool = False
-    clip: float = 5.0
-    class_weights: tuple[float, ...] = ()
-    pairwise_rates: tuple[float, float] = (40.0, 0.2)
+    backbone: str = _option("resnet18", "the ResNet of both streams", *BACKBONES)
+    weights: Optional[str] = _option(
+        None,
+        "a timm model's name on Hugging Face, a .safetensors or .caffemodel file, a run, or "
+        "'random' [timm's tv_in1k weights of the backbone]",
+    )
+    pairwise_cut: str = _option("res4a", "the pairwise stream's last block", *PAIRWISE_CUTS)
+    dimension: Annotated[int, Meta(ge=1, le=4096)] = _option(
+        32, "D, an embedding's length; 16 in the paper's saliency"
+    )
+    lam: Positive = _option(1.0, "the CRF's lambda")
+    crop: Annotated[int, Meta(ge=17, le=1025)] = _option(161, "a training crop's side, 8k + 1")
+    batch: Count = _option(4, "images per iteration")
+    iterations: Tuple[Count, Count] = _option((900, 600), "of each phase")
+    rates: Tuple[Positive, Positive] = _option((1e-3, 1e-3), "each phase's first learning rate")
+    scales: Annotated[Tuple[Positive, ...], Meta(min_length=1)] = _option(
+        (0.5, 0.75, 1.0, 1.25, 1.5), "augmentation draws one of these for each sample"
+    )
+    seed: Annotated[int, Meta(ge=0, lt=2**31)] = _option(0, "of the first weights and the samples")
+    resolutions: Tuple[Positive, ...] = _option((1.0,), "at which the unary stream sees the image")
+    crf: str = _option("dense", "with none, phase 2 goes on training the unary stream", *CRFS)
+    neighbors: Literal[4, 8, 12] = _option(4, "of a pixel, in the sparse and Potts CRFs")
+    joint: bool = _option(False, "train both streams in both phases")
+    clip: Annotated[float, Meta(ge=0, le=sys.float_info.max)] = _option(
+        5.0, "the largest norm of a batch's mean gradient, or 0 for no limit"
+    )
+    class_weights: Tuple[Positive, ...] = _option((), "'balanced', or a number for each class")
+    # The last convolution's gradient sums over all scores, so it is large. Its weights are small,
+    # and so is the gradient that they pass to the backbone.
+    pairwise_rates: Tuple[Positive, Positive] = _option(
+        (40.0, 0.2), "multiples of the rate, for the dense CRF's backbone and its last convolution"
+    )
 
     def __post_init__(self) -> None:
-        crops = range(1 + 2 * STRIDE, MAX_CROP + 1, STRIDE)
+        for name, kind in TYPES.items():
+            try:
+                msgspec.convert(getattr(self, name), kind)
+            except msgspec.ValidationError as error:
+                raise InputError(f"{name} can't be {getattr(self, name)}. {error}.") from None
         sizes = self.resolutions
         falling = sizes[:1] == (1,) and all(a > b >= 0.1 for a, b in zip(sizes, sizes[1:]))
         for name, valid, expected in (
-            ("backbone", self.backbone in BACKBONES, " or ".join(BACKBONES)),
-            ("pairwise_cut", self.pairwise_cut in PAIRWISE_CUTS, " or ".join(PAIRWISE_CUTS)),
-            ("dimension", 1 <= self.dimension <= MAX_DIMENSION, f"from 1 to {MAX_DIMENSION}"),
-            ("lam", _positive(self.lam), "positive"),
-            ("crop", self.crop in crops, f"8k + 1, such as 161 or 321, from 17 to {MAX_CROP}"),
-            ("batch", 1 <= self.batch < 2**31, "at least 1"),
-            ("iterations", all(1 <= count < 2**31 for count in self.iterations), "at least 1"),
-            ("rates", _positive(*self.rates), "positive"),
-            ("scales", self.scales and _positive(*self.scales), "positive"),
-            ("seed", 0 <= self.seed < 2**31, "from 0 to 2147483647"),
+            ("crop", self.crop % STRIDE == 1, "8k + 1, such as 161 or 321"),
             ("resolutions", falling, "falling from 1, such as 1 0.75 0.5, to no less than 0.1"),
-            ("crf", self.crf in CRFS, " or ".join(CRFS)),
-            ("neighbors", self.neighbors in NEIGHBORS, "4, 8 or 12"),
-            ("joint", not (self.joint and self.crf == "none"), "off where there is no CRF"),
-            ("clip", 0 <= self.clip < math.inf, "positive, or 0 for no limit"),
-            ("class_weights", _positive(*self.class_weights), "positive"),
-            ("pairwise_rates", _positive(*self.pairwise_rates), "positive"),
+            ("joint", not self.joint or self.crf_kind, "off where there is no CRF"),
         ):
             if not valid:
                 raise InputError(f"{name} must be {expected}, not {getattr(self, name)}.")
+
+    @property
+    def crf_kind(self) -> Crf | None:
+        return CRFS[self.crf]
+
+    @property
+    def size_step(self) -> int:
+        """A photo is padded to a multiple of this, plus one.
+
+        At 8k + 1 pixels, the last scores lie on its edge or past it. The grids of DeepLab's three
+        resolutions line up at 32k + 1.
+        """
+        return STRIDE if len(self.resolutions) == 1 else 4 * STRIDE
 
     @property
     def saturation(self) -> int:
@@ -156,10 +165,11 @@ class Recipe:
         return replace(self, crf="none", rates=(self.rates[0], self.rates[0]), **defaults)
 
 
-def _positive(*values: float) -> bool:
-    return all(0 < value < math.inf for value in values)
-
-
+_HINTS = get_type_hints(Recipe, include_extras=True)
+TYPES: dict[str, Any] = {
+    each.name: Literal[each.metadata["choices"]] if each.metadata["choices"] else _HINTS[each.name]
+    for each in fields(Recipe)
+}
 SMALL = Recipe()
 PAPER = Recipe(
     backbone="resnet101",

@@ -9,7 +9,7 @@ from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
 from densegcrf.runs.run import Run
 from densegcrf.runtime import provision
-from small_runs import RECIPE
+from small_runs import RECIPE, train
 
 
 class Unavailable(pytest.Module):
@@ -42,8 +42,6 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained_once(data, tmp_path_factory):
-    from densegcrf.workflows.train import train
-
     folder = tmp_path_factory.mktemp("trained")
     train(data, RECIPE, folder)
     return folder

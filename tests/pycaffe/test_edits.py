@@ -11,15 +11,13 @@ import pytest
 from densegcrf.data import images
 from densegcrf.errors import InputError
 from densegcrf.nets import loading
-from densegcrf.runs import phases as driver
 from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
-from densegcrf.training import prepare
 from densegcrf.workflows.export import export
+from densegcrf.workflows.generate import generate
 from densegcrf.workflows.segmenter import Segmenter
-from densegcrf.workflows.train import train
 from reference import error
-from small_runs import RECIPE, edit
+from small_runs import RECIPE, edit, fit, train
 
 caffe, CPU = loading.caffe, Device.choose(-1)
 BOTH = ("phase1_train.prototxt", "phase2_train.prototxt")
@@ -55,7 +53,7 @@ def image(data):
 def test_an_edit_reaches_prediction_the_export_and_later_runs(
     data, image, tmp_path, monkeypatch, name
 ):
-    run = prepare.generate(data, RECIPE, tmp_path / "run")
+    run = generate(data, RECIPE, tmp_path / "run")
     edit(run, *EDITS[name])
     train(data, RECIPE, run.folder)
     expected = as_trained(run, run.weights(2), image, monkeypatch)
@@ -79,7 +77,7 @@ def test_an_edit_reaches_prediction_the_export_and_later_runs(
 
 
 def test_an_added_layer_is_predicted_with_and_fine_tuned(data, image, tmp_path, monkeypatch):
-    run = prepare.generate(data, RECIPE, tmp_path / "run")
+    run = generate(data, RECIPE, tmp_path / "run")
     for file, rate in zip(BOTH, (1, 0)):
         options = f"param {{ lr_mult: {rate} }} scale_param {{ filler {{ value: 3 }} }}"
         added = f'layer {{ name: "mine" type: "Scale" bottom: "res4a" top: "mine" {options} }}\n'
@@ -88,7 +86,7 @@ def test_an_added_layer_is_predicted_with_and_fine_tuned(data, image, tmp_path, 
     train(data, RECIPE, run.folder)
     expected = as_trained(run, run.weights(2), image, monkeypatch)
     assert error(Segmenter(run.folder)(image).crf, expected) < 1e-4
-    tuned = prepare.generate(data, replace(RECIPE, weights=str(run.folder)), tmp_path / "tuned")
+    tuned = generate(data, replace(RECIPE, weights=str(run.folder)), tmp_path / "tuned")
     assert error(as_trained(tuned, tuned.initial_weights, image, monkeypatch), expected) < 1e-4
     for phase, rate in ((1, 1), (2, 0)):
         layers = loading.read_net(tuned.train_net(phase), "loss").layer
@@ -96,7 +94,7 @@ def test_an_added_layer_is_predicted_with_and_fine_tuned(data, image, tmp_path, 
 
 
 def test_the_caffe_commands_finish_a_run_with_its_edits(data, image, tmp_path, monkeypatch):
-    run = prepare.generate(data, RECIPE, tmp_path)
+    run = generate(data, RECIPE, tmp_path)
     edit(run, *EDITS["dilation"])
     edit(run, ["phase2_solver.prototxt"], "max_iter: 2", "max_iter: 3")
     first, second = run.stock_commands(None)
@@ -116,7 +114,7 @@ def test_the_caffe_commands_finish_a_run_with_its_edits(data, image, tmp_path, m
 
 
 def test_edits_that_disagree_are_refused(data, image, tmp_path):
-    run, (_, old, new) = prepare.generate(data, RECIPE, tmp_path), EDITS["dilation"]
+    run, (_, old, new) = generate(data, RECIPE, tmp_path), EDITS["dilation"]
     edit(run, BOTH[:1], old, new)
     with pytest.raises(InputError, match=r"differ in the layer fc1_c0.*same edit in both"):
         train(data, RECIPE, tmp_path)
@@ -156,7 +154,7 @@ def test_an_edit_of_the_deploy_net_alone_holds(trained, image, caplog):
     ],
 )
 def test_a_broken_edit_is_named(data, tmp_path, files, old, new, message):
-    edit(prepare.generate(data, RECIPE, tmp_path), files, old, new, 1)
+    edit(generate(data, RECIPE, tmp_path), files, old, new, 1)
     with pytest.raises(InputError, match=message):
         train(data, RECIPE, tmp_path)
 
@@ -180,27 +178,27 @@ def test_a_net_that_fits_only_some_sizes_refuses_the_others(trained, image):
 def test_a_blob_or_a_file_past_caffes_limits_is_refused(data, tmp_path):
     many = replace(data, task=replace(data.task, classes=tuple(map(str, range(255)))))
     with pytest.raises(InputError, match=r"embeddings_pw.*INT_MAX.*--dimension"):
-        prepare.generate(many, replace(RECIPE, dimension=4096, crop=1025), tmp_path)
-    with pytest.raises(InputError, match=r"a \.caffemodel holds 2\.1"):
-        prepare.generate(many, replace(RECIPE, backbone="resnet50", dimension=4096), tmp_path)
+        generate(many, replace(RECIPE, dimension=4096, crop=1025), tmp_path)
+    with pytest.raises(InputError, match=r"wouldn't fit in a \.caffemodel"):
+        generate(many, replace(RECIPE, backbone="resnet50", dimension=4096), tmp_path)
 
 
 @pytest.mark.parametrize("cut", [0.5, 0.99])
 def test_a_truncated_snapshot_is_named(data, tmp_path, cut):
-    run = prepare.generate(data, RECIPE, tmp_path)
+    run = generate(data, RECIPE, tmp_path)
     edit(run, ["phase1_solver.prototxt"], "snapshot: 2", "snapshot: 1")
 
     def stop(phase, stepper):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        driver.train(run, CPU, driver.Watch(stop))
+        fit(run, CPU, stop)
     state = run.snapshots / "phase1_iter_1.solverstate"
     state.write_bytes(state.read_bytes()[: int(cut * state.stat().st_size)])
     with pytest.raises(InputError, match=r"(?s)iter_1\.solverstate is damaged.*delete it"):
-        driver.train(run, CPU)
+        fit(run, CPU)
     state.unlink()
-    driver.train(run, CPU)
+    fit(run, CPU)
     assert run.finished(2)
 
 
@@ -240,11 +238,11 @@ def test_a_layer_that_comes_inside_weights_needs_trust_too(data, tmp_path, monke
         "    setup = reshape = forward = backward = lambda *_: None\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    run, head = prepare.generate(data, RECIPE, tmp_path / "run"), 'layer { name: "fc1_c0"'
+    run, head = generate(data, RECIPE, tmp_path / "run"), 'layer { name: "fc1_c0"'
     options = 'python_param { module: "inside" layer: "L" }'
     added = f'layer {{ name: "p" type: "Python" bottom: "res4a" top: "res4a" {options} }}\n'
     edit(run, BOTH, head, added + head)
     train(data, RECIPE, run.folder)
     alone = shutil.copy(run.weights(2), tmp_path / "theirs.caffemodel")
     with pytest.raises(InputError, match=r"Python layer.*--trust"):
-        prepare.generate(data, replace(RECIPE, weights=str(alone)), tmp_path / "new")
+        generate(data, replace(RECIPE, weights=str(alone)), tmp_path / "new")

@@ -12,7 +12,7 @@ from densegcrf.nets import loading
 from densegcrf.nets.lean import lean
 from densegcrf.recipes import Recipe
 from densegcrf.runtime.devices import Device
-from densegcrf.training import prepare
+from densegcrf.workflows.generate import generate
 from densegcrf.workflows.segmenter import Segmenter
 from reference import error
 
@@ -32,7 +32,7 @@ def addresses(net):
 
 @pytest.mark.parametrize("phase", [1, 2])
 def test_gradients_are_the_stock_nets_to_the_bit(data, tmp_path, monkeypatch, phase):
-    run = prepare.generate(data, THREE, tmp_path)
+    run = generate(data, THREE, tmp_path)
     monkeypatch.chdir(tmp_path)
     layers = loading.read_net(run.train_net(phase), "loss")
     nets = [loading.plain_net(layers), loading.plain_net(lean(layers))]
@@ -54,7 +54,7 @@ def test_gradients_are_the_stock_nets_to_the_bit(data, tmp_path, monkeypatch, ph
 
 
 def test_prediction_keeps_no_activations_whatever_the_sizes(data, tmp_path):
-    run = prepare.generate(data, THREE, tmp_path)
+    run = generate(data, THREE, tmp_path)
     segmenter = Segmenter(tmp_path, Device.choose(-1, plain=True), weights=run.initial_weights)
     stock = loading.caffe.Net(
         str(run.deploy_net), loading.caffe.TEST, weights=str(run.initial_weights)
@@ -62,18 +62,18 @@ def test_prediction_keeps_no_activations_whatever_the_sizes(data, tmp_path):
     for height, width in ((33, 65), (161, 129), (65, 33)):
         scores = segmenter(images.read_image(data.training[0].image)[:height, :width])
         stock.blobs["data"].reshape(1, 3, height, width)
-        expected = stock.forward(data=segmenter.streams.blobs["data"].data)["scores"][0]
+        expected = stock.forward(data=segmenter.network.parts[0].blobs["data"].data)["scores"][0]
         np.testing.assert_array_equal(scores.crf, expected)
-    assert len(addresses(segmenter.streams)) < len(addresses(stock)) / 3
+    assert len(addresses(segmenter.network.parts[0])) < len(addresses(stock)) / 3
 
 
 @pytest.mark.parametrize(("recipe", "side"), [(RECIPE, 400), (THREE, 700)])
 def test_tiles_give_the_whole_images_scores(data, tmp_path, recipe, side):
-    run = prepare.generate(data, recipe, tmp_path)
+    run = generate(data, recipe, tmp_path)
     segmenter = Segmenter(tmp_path, weights=run.initial_weights)
     image = np.tile(images.read_image(data.training[0].image), (6, 7, 1))[:-5]
     whole = segmenter(image)
-    segmenter.tile_pixels = side**2
+    segmenter.network.tile_pixels = side**2
     tiled = segmenter(image)
-    assert segmenter.streams.blobs["data"].count <= 3 * side**2
+    assert segmenter.network.parts[0].blobs["data"].count <= 3 * side**2
     assert max(error(tiled.unary, whole.unary), error(tiled.crf, whole.crf)) < 1e-5

@@ -8,18 +8,19 @@ from scipy.ndimage import map_coordinates
 from densegcrf.data import scenes
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
+from densegcrf.data.samples import Samples
 from densegcrf.errors import InputError
 from densegcrf.inference.scores import Scores
 from densegcrf.nets import prototxts, timm, weights
-from densegcrf.nets.streams import Model
-from densegcrf.recipes import BACKBONES, Conventions, Recipe
-from densegcrf.runs import phases as driver
+from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.runs.settings import Settings
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.pycaffe import quiet_caffe
 from densegcrf.tasks import TASKS
-from densegcrf.training import prepare
+from densegcrf.workflows.generate import generate
 from densegcrf.workflows.segmenter import Segmenter
 from reference import error
+from small_runs import fit
 
 caffe = quiet_caffe()
 
@@ -114,11 +115,7 @@ def load(net, tensors, folder, name="resnet18"):
 def test_both_streams_compute_timms_features(make_net, tmp_path, name, last):
     tensors = timm_resnet(name)
     net = make_net(
-        str(
-            prototxts.deploy_net(
-                Model(TASKS["voc"], Recipe(name, crop=73, dimension=3), Conventions())
-            )
-        )
+        str(prototxts.deploy_net(Settings(TASKS["voc"], Recipe(name, crop=73, dimension=3))))
     )
     load(net, tensors, tmp_path, name)
     data = np.random.default_rng(1).standard_normal((1, 3, 73, 73))
@@ -138,7 +135,7 @@ def test_both_streams_compute_timms_features(make_net, tmp_path, name, last):
     ],
 )
 def test_weights_of_another_net_are_refused(make_net, tensors, tmp_path, key, shape):
-    net = make_net(str(prototxts.deploy_net(Model(TASKS["parts"], Recipe(crop=17), Conventions()))))
+    net = make_net(str(prototxts.deploy_net(Settings(TASKS["parts"], Recipe(crop=17)))))
     changed = {name: tensor for name, tensor in tensors.items() if name != key}
     if shape:
         changed[key] = np.zeros(shape, np.float32)
@@ -149,17 +146,21 @@ def test_weights_of_another_net_are_refused(make_net, tensors, tmp_path, key, sh
 @pytest.mark.parametrize("lam", [0.01, 30])
 def test_the_embeddings_start_weak_but_not_at_zero(data, tmp_path, lam):
     recipe = Recipe(backbone="tiny", crop=81, dimension=8, lam=lam)
-    run = prepare.generate(data, recipe, tmp_path / "run")
+    run = generate(data, recipe, tmp_path / "run")
     net = caffe.Net(str(run.deploy_net), caffe.TEST, weights=str(run.initial_weights))
-    net.forward(data=run.settings().samples(2).make(data.training, 100)[0][None])
+    net.forward(
+        data=Samples.of("", data.task, recipe, run.settings().conventions, 2).make(
+            data.training, 100
+        )[0][None]
+    )
     stiffness = np.linalg.norm(net.blobs["embeddings_pw"].data.reshape(8, -1), 2) ** 2 / lam
     assert 0.01 < stiffness < 0.5
 
 
 def test_each_phase_changes_only_its_own_convolutions(data, tmp_path):
     recipe = Recipe(backbone="tiny", crop=33, iterations=(3, 3))
-    run = prepare.generate(data, recipe, tmp_path / "run")
-    driver.train(run, Device.choose())
+    run = generate(data, recipe, tmp_path / "run")
+    fit(run, Device.choose())
     net = caffe.Net(str(run.deploy_net), caffe.TEST)
     states = []
     for path in (run.initial_weights, run.weights(1), run.weights(2)):

@@ -16,18 +16,17 @@ from densegcrf.data import images, scenes
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
 from densegcrf.errors import InputError
-from densegcrf.evaluation.validate import evaluate_run
+from densegcrf.inference.files import Outputs
 from densegcrf.nets import caffemodel, loading
-from densegcrf.runs import phases as driver
 from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
-from densegcrf.training import prepare
+from densegcrf.workflows.evaluate import evaluate_run
 from densegcrf.workflows.export import export
-from densegcrf.workflows.predict import Outputs, predict
+from densegcrf.workflows.generate import generate
+from densegcrf.workflows.predict import predict
 from densegcrf.workflows.segmenter import Segmenter
-from densegcrf.workflows.train import train
 from reference import error
-from small_runs import RECIPE, edit
+from small_runs import RECIPE, edit, embeddings, fit, train
 
 
 def copied(data, folder):
@@ -45,8 +44,8 @@ def command(*words):
 
 def test_moved_data_resumes_to_the_same_weights(data, trained, tmp_path):
     first = Dataset.checked(data.task, copied(data, tmp_path / "here"))
-    run = prepare.generate(first, RECIPE, tmp_path / "run")
-    driver.train(run, Device.choose(-1), phases=(1,))
+    run = generate(first, RECIPE, tmp_path / "run")
+    fit(run, Device.choose(-1), phases=(1,))
     (tmp_path / "here").rename(tmp_path / "there")
     moved = read_list(tmp_path / "there/train.txt")[::-1]
     train(Dataset.checked(data.task, moved), RECIPE, run.folder)
@@ -66,10 +65,10 @@ def test_labels_that_changed_in_place_are_named(data, tmp_path):
 def test_weights_go_by_content_too(data, trained, tmp_path):
     first, second = (shutil.copy(trained.weights(2), tmp_path / f"{n}.caffemodel") for n in "ab")
     for weights in (first, second):
-        prepare.generate(data, replace(RECIPE, weights=str(weights)), tmp_path / "run")
+        generate(data, replace(RECIPE, weights=str(weights)), tmp_path / "run")
     shutil.copy(trained.weights(1), first)
     with pytest.raises(InputError, match="--weights or --init are others"):
-        prepare.generate(data, replace(RECIPE, weights=str(first)), tmp_path / "run")
+        generate(data, replace(RECIPE, weights=str(first)), tmp_path / "run")
 
 
 @pytest.mark.parametrize("form", ["--init RUN", "--init EXPORT", "--weights RUN", "--weights FILE"])
@@ -83,10 +82,18 @@ def test_a_trained_model_is_kept_whole(data, trained, tmp_path, form):
     np.testing.assert_equal(layers(tmp_path / "new/initial.caffemodel"), layers(trained.weights(2)))
 
 
+def test_fine_tuning_lowers_the_rates_once(data, trained, tmp_path):
+    listed, source = data.training[0].image.parents[1] / "train.txt", trained.folder
+    for name in "ab":
+        assert not command("train", listed, "--init", source, "--out", tmp_path / name)
+        source = tmp_path / name
+        assert Run(source).settings().recipe.rates == (2e-4, 2e-4)
+
+
 def test_other_classes_keep_every_layer_that_fits_and_their_own_rows(data, trained, tmp_path):
     task = replace(data.task, classes=("background", "green", "blue", "red", "pink"))
     recipe = replace(RECIPE, weights=str(trained.folder))
-    run = prepare.generate(replace(data, task=task), recipe, tmp_path / "new")
+    run = generate(replace(data, task=task), recipe, tmp_path / "new")
     old, new = layers(trained.weights(2)), layers(run.initial_weights)
     for name in ("fc1_c0", "embeddings_pw"):
         for before, after in zip(old.pop(name), new.pop(name)):
@@ -126,8 +133,8 @@ def test_a_large_photo_is_coupled_no_harder_than_a_small_one(trained, tmp_path, 
     segmenter = Segmenter(model.folder)
     scores = segmenter(np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8))
     share = min(1, (65**2 if old else 62) / (side // 8 + 1) ** 2)
-    embeddings = segmenter.crf.blobs["embeddings_pw"].data * share**0.5
-    expected = solve(scores.unary[None].astype(float), embeddings).x[0]
+    scaled = embeddings(segmenter, scores) * share**0.5
+    expected = solve(scores.unary[None].astype(float), scaled).x[0]
     assert error(scores.crf - scores.unary, expected - scores.unary) < 1e-2
 
 
@@ -174,7 +181,7 @@ def test_what_a_killed_writer_left_is_swept_and_a_live_ones_is_not(tmp_path):
 
 @pytest.mark.parametrize("nohup", [False, True])
 def test_a_hang_up_saves_unless_it_is_ignored(data, tmp_path, monkeypatch, nohup):
-    run, make = prepare.generate(data, RECIPE, tmp_path), loading.solver
+    run, make = generate(data, RECIPE, tmp_path), loading.solver
 
     def hung_up(*arguments):
         solver = make(*arguments)
@@ -184,7 +191,7 @@ def test_a_hang_up_saves_unless_it_is_ignored(data, tmp_path, monkeypatch, nohup
     monkeypatch.setattr(loading, "solver", hung_up)
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else lambda *_: None)
     try:
-        driver.train(run, Device.choose(-1))
+        fit(run, Device.choose(-1))
     except KeyboardInterrupt:
         assert (run.snapshots / "phase1_iter_1.solverstate").exists()
     finally:
@@ -200,10 +207,7 @@ def test_an_export_is_no_onnx_file(trained, tmp_path):
 
 @pytest.mark.parametrize("cuda", [False, True])
 def test_a_cuda_caffe_gets_gpu_solvers_and_commands(data, tmp_path, monkeypatch, capsys, cuda):
-    from densegcrf.runtime import devices
-
-    for module in (prepare, devices):
-        monkeypatch.setattr(module, "is_cuda_build", lambda: cuda)
+    monkeypatch.setattr("densegcrf.runtime.devices.is_cuda_build", lambda: cuda)
     listed = data.training[0].image.parents[1] / "train.txt"
     assert not command("generate", listed, "--classes", 4, "--backbone", "tiny", "--out", tmp_path)
     assert capsys.readouterr().out.count("--gpu 0") == 2 * cuda

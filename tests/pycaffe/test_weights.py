@@ -12,10 +12,10 @@ from densegcrf.data.lists import read_list
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, resnet, timm
 from densegcrf.recipes import BACKBONES, DEEPLAB, Conventions, Recipe
-from densegcrf.training import prepare
+from densegcrf.workflows.generate import generate
 from densegcrf.workflows.segmenter import Segmenter
-from densegcrf.workflows.train import train
 from reference import error
+from small_runs import train
 
 caffe, TINY = resnet.caffe, BACKBONES["tiny"]
 
@@ -33,7 +33,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def arrays(data, tmp_path_factory):
     """A unary stream's layers, with seeded values."""
-    run = prepare.generate(data, recipe(crf="none", seed=7), tmp_path_factory.mktemp("run"))
+    run = generate(data, recipe(crf="none", seed=7), tmp_path_factory.mktemp("run"))
     layers = caffemodel.read(run.initial_weights).layers
     random = np.random.default_rng(0)
     return {
@@ -86,7 +86,7 @@ def test_a_deeplab_model_skips_phase_1_and_brings_its_conventions(
 def test_a_convolutions_bias_moves_into_its_batch_norm(data, arrays, tmp_path):
     biased = {**arrays, "conv1": [*arrays["conv1"], np.arange(16.0)]}
     weights = str(write_foreign(tmp_path / "m.caffemodel", biased))
-    run = prepare.generate(data, recipe(weights=weights), tmp_path / "run")
+    run = generate(data, recipe(weights=weights), tmp_path / "run")
     mean, _, count = caffemodel.read(run.initial_weights).layers["bn_conv1"]
     np.testing.assert_allclose(mean / count, -np.arange(16), 1e-6)
 
@@ -100,8 +100,8 @@ def test_no_layer_is_left_unloaded(data, arrays, tmp_path):
         ("fc1_c0", [], "fc1_c0 needs"),
     ):
         with pytest.raises(InputError, match=message):
-            prepare.generate(data, recipe(), out, write_foreign(model, {**arrays, name: blobs}))
-    prepare.generate(data, recipe(weights=str(model)), out)  # A backbone needs no classifier.
+            generate(data, recipe(), out, write_foreign(model, {**arrays, name: blobs}))
+    generate(data, recipe(weights=str(model)), out)  # A backbone needs no classifier.
     for content in (model.read_bytes()[:5000], b"", b"<html>"):
         model.write_bytes(content)
         with pytest.raises(InputError, match="Replace it with a whole copy"):

@@ -12,7 +12,7 @@ from typing import Mapping, Sequence
 
 from google.protobuf import text_format
 
-from densegcrf import atomic
+from densegcrf import atomic, ownership
 from densegcrf.attaching import feeds, grids, own_net, pairwise, text
 from densegcrf.attaching.own_net import RESULT, OwnNet
 from densegcrf.attaching.trials import Trials
@@ -84,8 +84,8 @@ def attach(
         deploy: own.deploy_text(shape, added),
     }
     first, bgr = out / "pairwise.caffemodel", (inputs or "bgr").startswith("bgr")
-    if first.exists() and not train.exists():
-        raise InputError(f"{first} exists. Delete it, or choose another --out.")
+    if not train.exists():
+        ownership.check(first)
     trainable = measured and not any(
         layer.get("name") in trials.foreign for layer in own.training_layers()
     )
@@ -98,7 +98,7 @@ def attach(
         trials.check_start(texts[deploy], tried, feed, recipe.lam)
         if trainable:
             trials.check_training(texts[train], tried)
-        atomic.write_new(texts)
+        ownership.write_new(texts)
         with tried.open("rb") as source:
             atomic.copy_durably(source, first)
 
@@ -164,7 +164,7 @@ def _class_count(own: OwnNet, shape: Sequence[int] | None, given: int | None) ->
 
 def _grid(
     own: OwnNet, shapes: Mapping[str, Sequence[int]], given: Sequence[float] | None
-) -> grids.Grid:
+) -> grids.Placement:
     resizing, unseen = [], []
     for layer in own.trunk:
         before, after = shapes.get(layer.get("bottom")), shapes.get(layer.get("top"))
@@ -175,7 +175,7 @@ def _grid(
         elif before[2:] != after[2:]:
             resizing.append(layer)
     if given:
-        grid: grids.Grid | None = grids.PIXELS.then(*given)
+        grid: grids.Placement | None = grids.PIXELS.then(*given)
     else:
         grid = grids.trace(own.trunk, own.image, own.scores, resizing)
     if grid is None or not all(0 < step < 1e6 > abs(at) for step, at in zip(*grid)):
@@ -195,12 +195,9 @@ def _grid(
 
 
 def _solver(recipe: Recipe, train: Path) -> str:
-    solver = text_format.Parse(
-        prototxts.solver(recipe, 2, str(train), str(train.with_name(RESULT)), is_cuda_build()),
-        loading.caffe_pb2.SolverParameter(),
-    )
+    solver = prototxts.solver(recipe, 2, str(train), str(train.with_name(RESULT)), is_cuda_build())
     solver.ClearField("weight_decay")  # It would move a fork's layer that couldn't be frozen.
-    return str(text_format.MessageToString(solver))
+    return str(solver)
 
 
 def _warn_of_layers(own: OwnNet, trials: Trials) -> None:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import logging
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from densegcrf.attaching.own_net import OwnNet
 from densegcrf.attaching.text import Field, is_true
 from densegcrf.data import images, scenes
 from densegcrf.recipes import Conventions
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
 SAMPLES = 8

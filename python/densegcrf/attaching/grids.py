@@ -5,15 +5,13 @@ That holds at every size of image, needs no weights, and works for layers that c
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Iterable, NamedTuple
+from typing import Iterable, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from densegcrf.attaching import text
 from densegcrf.attaching.text import Field
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 _SCATTERING = ("InnerProduct", "Flatten", "Reshape", "Reduction", "SPP")
 KNOWN = {
@@ -25,26 +23,28 @@ KNOWN = {
 }
 
 
-class Grid(NamedTuple):
+class Placement(NamedTuple):
     """Cell i is centred on pixel offset + i * step. Each has the rows' value, then the columns'."""
 
     step: NDArray[np.float64]
     offset: NDArray[np.float64]
 
-    def then(self, step: ArrayLike, offset: ArrayLike) -> Grid:
+    def then(self, step: ArrayLike, offset: ArrayLike) -> Placement:
         """The grid that has this step and offset in the cells of this one."""
-        return Grid(self.step * np.asarray(step), self.offset + self.step * np.asarray(offset))
+        return Placement(self.step * np.asarray(step), self.offset + self.step * np.asarray(offset))
 
 
-PIXELS = Grid(np.ones(2), np.zeros(2))
+PIXELS = Placement(np.ones(2), np.zeros(2))
 
 
-def trace(layers: Iterable[Field], image: str, blob: str, lost: Iterable[Field]) -> Grid | None:
+def trace(
+    layers: Iterable[Field], image: str, blob: str, lost: Iterable[Field]
+) -> Placement | None:
     """None if every path to the blob loses its place, as it does in the layers `lost`.
 
     A type that isn't `KNOWN` is taken to leave each cell where it is.
     """
-    grids: dict[str, Grid | None] = {image: PIXELS}
+    grids: dict[str, Placement | None] = {image: PIXELS}
     lost = set(lost)
     for layer in layers:
         bottoms = [grids.get(name) for name in layer.values("bottom")]
@@ -53,7 +53,7 @@ def trace(layers: Iterable[Field], image: str, blob: str, lost: Iterable[Field])
     return grids[blob]
 
 
-def _after(layer: Field, bottoms: list[Grid | None]) -> Grid | None:
+def _after(layer: Field, bottoms: list[Placement | None]) -> Placement | None:
     kind = layer.get("type")
     if kind in ("Interp", "BilinearResize") and len(bottoms) == 2:
         return bottoms[1]

@@ -8,33 +8,18 @@ from typing import Iterable, Mapping, Sequence
 
 from densegcrf.attaching import grids, text
 from densegcrf.attaching.text import Edit, Field, quoted
+from densegcrf.data.text import read as read_text
 from densegcrf.errors import InputError
+from densegcrf.nets.parameters import COUNTS
 
 RESULT = "gcrf"
-_MAX_BYTES = 64 << 20
 _PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
-# The parameters of each stock type that has any, without a bias; and where it says if it has one.
-_PARAMETERS = {
-    "Convolution": (1, "convolution_param", True),
-    "Deconvolution": (1, "convolution_param", True),
-    "InnerProduct": (1, "inner_product_param", True),
-    "Scale": (1, "scale_param", False),
-    "Bias": (1, "", False),
-    "PReLU": (1, "", False),
-    "BatchNorm": (3, "", False),
-}
 _FIXED = "lr_mult: 0 decay_mult: 0"
 
 
 def read(path: Path, values: Mapping[str, str]) -> str:
     """The file's text, with `values` in place of its placeholders."""
-    if path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is too large for a prototxt. Check the path.")
-    try:
-        source = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    source = _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), source)
+    source = _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), read_text(path))
     left = dict.fromkeys(_PLACEHOLDER.findall(re.sub("#.*", "", source)))
     if left:
         options = " ".join(f"--set {name}=VALUE" for name in left)
@@ -208,7 +193,7 @@ def is_active(layer: Field, phase: str) -> bool:
 def parameter_count(layer: Field) -> int:
     """Zero for a type that isn't stock."""
     kind = layer.get("type")
-    count, options, bias = _PARAMETERS.get(kind, (0, "", False))
+    count, options, bias = COUNTS.get(kind, (0, "", False))
     count += text.is_true(layer.get(options, "bias_term", default=str(bias)))
     return count - (kind in ("Scale", "Bias") and len(layer.values("bottom")) > 1)
 

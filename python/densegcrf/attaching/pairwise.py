@@ -8,7 +8,7 @@ from typing import Any, Iterator
 import numpy as np
 
 from densegcrf.attaching.feeds import DEVIATION, Feed
-from densegcrf.attaching.grids import Grid
+from densegcrf.attaching.grids import Placement
 from densegcrf.attaching.own_net import RESULT
 from densegcrf.nets import caffemodel, loading, weights
 from densegcrf.nets.resnet import caffe, layers
@@ -26,13 +26,13 @@ def stream(
     classes: int,
     image: str,
     scores: str,
-    grid: Grid | None,
+    grid: Placement | None,
 ) -> Any:
     """From the image to the embeddings, on the scores' grid, or with None spread over the image."""
     spec = caffe.NetSpec()
     spec.data = layers.Input()
     conventions = start.conventions if start else Conventions()
-    pairwise_stream(spec, recipe, conventions, recipe.dimension * classes)
+    pairwise_stream(spec, recipe, conventions, classes)
     _, *backbone, head = spec.to_proto().layer
     net = loading.caffe_pb2.NetParameter()
     net.layer.add(

@@ -8,10 +8,11 @@ import sys
 import zlib
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence, TypeVar
+from typing import Any, Callable, Iterable, Sequence, TypeVar
 
 import numpy as np
 from google.protobuf import text_format
+from numpy.typing import NDArray
 
 from densegcrf.attaching import text
 from densegcrf.attaching.feeds import SAMPLES, Feed
@@ -22,9 +23,6 @@ from densegcrf.nets import caffemodel, loading
 from densegcrf.nets.resnet import caffe
 from densegcrf.nets.streams import EMBEDDINGS
 from densegcrf.nets.trial import CaffeAbort, attempt
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""The command line. Each command's module has `add_arguments(parser)` and `run(arguments)`."""
+"""The command line. A command's module has `add_NAME(parser)` and `run_NAME(arguments)`."""
 
 from __future__ import annotations
 
@@ -13,22 +13,28 @@ from typing import Sequence
 from densegcrf.errors import DenseGCRFError
 from densegcrf.runtime import team
 
-_COMMANDS = {
-    "demo": "train on drawn scenes, and draw the result",
-    "setup": "install Caffe or take yours, and build the plugin against it",
-    "doctor": "say what is in use and what is missing, and check the layers",
-    "run": "run caffe, python or any command with Caffe and the plugin ready",
-    "generate": "write a run's nets, solvers and first weights, without training",
-    "attach": "add the pairwise stream and the CRF to a net of your own",
-    "dataset": "list one of the paper's data sets, from its publishers' downloads",
-    "train": "train both phases on labelled images, or resume",
-    "predict": "label images with a trained run",
-    "evaluate": "score a trained run, or a folder of predictions",
-    "export": "copy what prediction needs from a run to a folder that can be moved",
-    "tune": "choose a run's settings for dense-CRF post-processing",
-    "grid": "the paper's Table 1: the pairwise stream's depth against the embeddings' length",
-    "compare": "the paper's Table 3: unary, Potts and dense G-CRF, with post-processing",
-    "cutout": "cut an object out of a photo, or turn boxes into training masks",
+_COMMANDS = {  # By module.
+    "training": {
+        "demo": "train on drawn scenes, and draw the result",
+        "train": "train both phases on labelled images, or resume",
+        "generate": "write a run's nets, solvers and first weights, without training",
+        "grid": "the paper's Table 1: the pairwise stream's depth against the embeddings' length",
+        "compare": "the paper's Table 3: unary, Potts and dense G-CRF, post-processed or not",
+    },
+    "models": {
+        "predict": "label images with a trained run",
+        "evaluate": "score a trained run, or a folder of predictions",
+        "tune": "choose a run's settings for dense-CRF post-processing",
+        "export": "copy what prediction needs from a run to a folder that can be moved",
+    },
+    "attach": {"attach": "add the pairwise stream and the CRF to a net of your own"},
+    "cutout": {"cutout": "cut an object out of a photo, or turn boxes into training masks"},
+    "dataset": {"dataset": "list one of the paper's data sets, from its publishers' downloads"},
+    "environment": {
+        "setup": "install Caffe or take yours, and build the plugin against it",
+        "doctor": "say what is in use and what is missing, and check the layers",
+        "run": "run caffe, python or any command with Caffe and the plugin ready",
+    },
 }
 
 
@@ -37,12 +43,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
         prog="densegcrf", description="Exact, fully connected Gaussian CRFs in stock Caffe."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if argv[:1] == [name]:
-            module = importlib.import_module(f"{__name__}.{name}")
-            module.add_arguments(command)
-            command.set_defaults(handler=module.run, argv=argv)
+    for home, summaries in _COMMANDS.items():
+        for name, summary in summaries.items():
+            command = commands.add_parser(name, help=summary, description=summary)
+            if argv[:1] == [name]:
+                module = importlib.import_module(f"{__name__}.{home}")
+                getattr(module, f"add_{name}")(command)
+                command.set_defaults(handler=getattr(module, f"run_{name}"), argv=argv)
     return parser.parse_args(argv or ["--help"])
 
 

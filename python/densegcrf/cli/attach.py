@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
-from densegcrf.recipes import BACKBONES, PAIRWISE_CUTS, Recipe
+from densegcrf.cli import recipe_options
+from densegcrf.recipes import SMALL, Recipe
 from densegcrf.runtime import launch
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_attach(parser: ArgumentParser) -> None:
     parser.add_argument("net", type=Path, metavar="NET", help="your training net's prototxt")
     parser.add_argument("scores", metavar="BLOB", help="its class scores, before any softmax")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the new files")
@@ -47,29 +47,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="score i is centred on pixel OFFSET + i * STEP",
     )
     group = parser.add_argument_group("the pairwise stream and its training, as in `train`")
-    options: dict[str, dict[str, Any]] = {
-        "--backbone": {"choices": BACKBONES, "default": Recipe.backbone},
-        "--weights": {"default": None},
-        "--pairwise-cut": {"choices": PAIRWISE_CUTS, "default": Recipe.pairwise_cut},
-        "--dimension": {"type": int, "default": Recipe.dimension, "metavar": "D"},
-        "--iterations": {"type": int, "default": 2000},
-        "--rate": {"type": float, "default": Recipe.rates[1]},
-    }
-    for flag, details in options.items():
-        shown = details["default"] or "the backbone's"
-        group.add_argument(flag, help=f"(default: {shown})", **details)
+    names = ("backbone", "weights", "pairwise_cut", "dimension")
+    recipe_options.add_fields(group, names, [SMALL])
+    group.add_argument("--iterations", dest="steps", type=int, default=2000, help="[2000]")
+    group.add_argument("--rate", type=float, default=SMALL.rates[1], help="[%(default)s]")
 
 
-def run(arguments: Namespace) -> None:
-    recipe = Recipe(
-        arguments.backbone,
-        arguments.weights,
-        arguments.pairwise_cut,
-        arguments.dimension,
-        batch=1,  # The user's data layer has its own.
-        iterations=(arguments.iterations,) * 2,
-        rates=(arguments.rate,) * 2,
-    )
+def run_attach(arguments: Namespace) -> None:
+    phases = {"iterations": (arguments.steps,) * 2, "rates": (arguments.rate,) * 2}
+    # The user's data layer has a batch of its own.
+    recipe = Recipe(**{**recipe_options.given(arguments), **phases, "batch": 1})
     # Python layers may need the user's path, which Caffe's Python isn't given.
     path = os.environ.setdefault("DENSEGCRF_LAYER_PATH", os.getenv("PYTHONPATH", ""))
     launch.hand_over(arguments.argv)

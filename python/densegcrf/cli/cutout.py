@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
-import sys
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from densegcrf.cli import options
+from densegcrf.data.text import some
 from densegcrf.errors import InputError
 
 if TYPE_CHECKING:
-    from densegcrf.cutouts.methods import Method
+    from densegcrf.cutouts.methods import Cutter
 
 _FOR_ONE = ("box", "strokes", "mask", "overlay", "plot", "overwrite")
 _FOR_MANY = ("task", "classes", "jobs", "overlays")
-_SHOWN = 10  # Messages; the rest are in the file.
+log = logging.getLogger(__name__)
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_cutout(parser: ArgumentParser) -> None:
     parser.usage = (
         "%(prog)s PHOTO [--box X1 Y1 X2 Y2] [--strokes FILE] [--out PNG] [options]\n"
         "       %(prog)s FOLDER --boxes CSV|XML_FOLDER --out DIR [options]"
@@ -74,20 +75,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_drawn_on(parser, "--strokes and --boxes")
 
 
-def run(arguments: Namespace) -> None:
+def run_cutout(arguments: Namespace) -> None:
     for name in _FOR_ONE if arguments.boxes else _FOR_MANY:
         if getattr(arguments, name):
             raise InputError(
                 f"--{name} {'is for one photo, not for' if arguments.boxes else 'needs'} --boxes."
             )
-    from densegcrf.cutouts.methods import Method
+    from densegcrf.cutouts.methods import Cutter
 
-    (_many if arguments.boxes else _one)(arguments, Method(arguments.method, arguments.max_side))
+    (_many if arguments.boxes else _one)(arguments, Cutter(arguments.method, arguments.max_side))
 
 
-def _one(arguments: Namespace, method: Method) -> None:
+def _one(arguments: Namespace, method: Cutter) -> None:
     from densegcrf.cutouts.api import CutoutWarning
-    from densegcrf.cutouts.files import Outputs, cut_file
+    from densegcrf.cutouts.files import Targets, cut_file
 
     if arguments.source.is_dir():
         raise InputError(f"{arguments.source} is a folder. Give its photos' boxes with --boxes.")
@@ -101,14 +102,14 @@ def _one(arguments: Namespace, method: Method) -> None:
     out = arguments.out
     if not (out or arguments.mask or arguments.overlay or arguments.plot):
         out = Path(f"{arguments.source.stem}-cutout.png")
-    outputs = Outputs(out, arguments.mask, arguments.overlay, arguments.plot, arguments.overwrite)
+    outputs = Targets(out, arguments.mask, arguments.overlay, arguments.plot, arguments.overwrite)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", CutoutWarning)
         result = cut_file(
             arguments.source, box, arguments.strokes, method, outputs, arguments.drawn_on
         )
     for doubt in doubts:
-        print(f"warning: {doubt.message}", file=sys.stderr)
+        log.warning(f"warning: {doubt.message}")
     print(f"The object has {result.mask.sum():,} pixels, {result.mask.mean():.1%} of the photo.")
     if result.lower_bound is not None:
         subject = "The small copy's energy" if arguments.max_side else "Its energy"
@@ -116,7 +117,7 @@ def _one(arguments: Namespace, method: Method) -> None:
     print(f"Wrote {', '.join(map(str, outputs.paths))}.")
 
 
-def _many(arguments: Namespace, method: Method) -> None:
+def _many(arguments: Namespace, method: Cutter) -> None:
     from densegcrf.cutouts.batch import CLASSES, LIST, PROBLEMS, boxes_to_masks
     from densegcrf.runtime.launch import shell_command
 
@@ -141,11 +142,8 @@ def _many(arguments: Namespace, method: Method) -> None:
         train = ["train", out / LIST, "--classes", out / CLASSES, "--out", out / "run"]
         print(f"To train on them:\n  {shell_command()} {shlex.join(map(str, train))}", flush=True)
     if summary.notes:
-        print(_listed("warning: check these", summary.notes, out / PROBLEMS), file=sys.stderr)
+        log.warning(f"warning: check these, from {out / PROBLEMS}:{some(summary.notes, 10)}")
     if summary.errors:
-        raise InputError(_listed("these were left out", summary.errors, out / PROBLEMS))
-
-
-def _listed(title: str, lines: list[str], file: Path) -> str:
-    more = [f"and {len(lines) - _SHOWN} more, in {file}."] if len(lines) > _SHOWN else []
-    return "\n  ".join([f"{title}:", *lines[:_SHOWN], *more])
+        raise InputError(
+            f"these were left out, as {out / PROBLEMS} says:{some(summary.errors, 10)}"
+        )

@@ -24,7 +24,7 @@ _SETS = {
 }
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_dataset(parser: ArgumentParser) -> None:
     sets = parser.add_subparsers(dest="name", metavar="SET", required=True)
     for name, (summary, folders) in _SETS.items():
         command = sets.add_parser(name, help=summary, description=summary)
@@ -33,15 +33,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         command.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the lists")
 
 
-def run(arguments: Namespace) -> None:
-    from densegcrf import atomic
+def run_dataset(arguments: Namespace) -> None:
+    from densegcrf import ownership
     from densegcrf.data import paper_sets
     from densegcrf.data.lists import list_text
 
     sets = getattr(paper_sets, arguments.name)(
         arguments.first.resolve(), arguments.second.resolve()
     )
-    atomic.write_new(
+    ownership.write_new(
         {arguments.out / f"{name}.txt": list_text(pairs) for name, pairs in sets.items()}
     )
     for name, pairs in sets.items():

@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from densegcrf.data.classes import read_classes
 from densegcrf.errors import InputError
+from densegcrf.runs.run import Run
+from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
 from densegcrf.tasks import DRAWN_ON, TASKS, TRANSPARENT, Task
 
 if TYPE_CHECKING:
     from densegcrf.data.dataset import Dataset
-    from densegcrf.runtime.devices import Device
 
 DATA_HELP = "a list of `image label` lines or of ids, a VOC tree, or a folder"
 
@@ -37,8 +39,6 @@ def task_from(arguments: Namespace) -> Task:
         raise InputError("say what the labels are, with --task or --classes.")
     if arguments.classes.lstrip("-").isdecimal():
         return Task.numbered(int(arguments.classes))
-    from densegcrf.data.classes import read_classes
-
     return read_classes(Path(arguments.classes))
 
 
@@ -81,8 +81,6 @@ def with_reading(arguments: Namespace, task: Task) -> Task:
 
 def run_task(arguments: Namespace) -> Task:
     """That of the command's RUN, read as the options say."""
-    from densegcrf.runs.run import Run
-
     return with_reading(arguments, Run(arguments.run).settings().task)
 
 
@@ -111,7 +109,7 @@ def dataset_from(arguments: Namespace, task: Task) -> Dataset:
     from densegcrf.data.dataset import Dataset, split
     from densegcrf.data.sources import find_pairs
 
-    # Links in the way are followed, so that any spelling of the path resumes the run.
+    # Links in the way are followed, since runs in formats 1 and 2 go by their paths.
     source = arguments.data.parent.resolve() / arguments.data.name
     labels, root = (path and path.resolve() for path in (arguments.labels, arguments.root))
     training = find_pairs(source, labels, root)
@@ -138,8 +136,6 @@ def add_device(parser: ArgumentParser) -> None:
 
 
 def device_from(arguments: Namespace) -> Device:
-    from densegcrf.runtime.devices import Device
-
     device = Device.choose(arguments.gpu, arguments.plain)
     print(f"Device: {device.name}" + f", on rank {TEAM.rank}" * (TEAM.size > 1), file=sys.stderr)
     return device

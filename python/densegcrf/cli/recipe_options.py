@@ -5,20 +5,15 @@ from __future__ import annotations
 import dataclasses
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Container
+from typing import TYPE_CHECKING, Any, Container, Sequence
+
+from msgspec import inspect
 
 from densegcrf.cli import options
 from densegcrf.errors import InputError
-from densegcrf.recipes import (
-    BACKBONES,
-    CRFS,
-    NEIGHBORS,
-    PAIRWISE_CUTS,
-    PAPER,
-    PRESETS,
-    SMALL,
-    Recipe,
-)
+from densegcrf.recipes import PAPER, PRESETS, SMALL, TYPES, Recipe
+from densegcrf.runs import origins
+from densegcrf.runs.run import Run
 from densegcrf.tasks import Task
 
 if TYPE_CHECKING:
@@ -51,48 +46,36 @@ def add(parser: ArgumentParser, without: Container[str] = ()) -> None:
     )
     options.add_trust(parser)
 
-    def option(flag: str, summary: str, **details: Any) -> None:
-        name = details.get("dest", flag[2:].replace("-", "_"))
-        values = (getattr(recipe, name) for recipe in (PAPER, SMALL))
-        shown = [" ".join(map(str, v if isinstance(v, tuple) else [v])) for v in values]
-        if getattr(SMALL, name) not in (None, ()) and "action" not in details:
-            summary += f" [{'; '.join(dict.fromkeys(shown))}]"
-        if name not in without:
-            group.add_argument(flag, default=None, help=summary, **details)
+    add_fields(group, [name for name in TYPES if name not in without], (PAPER, SMALL))
 
-    phases = {"nargs": 2, "metavar": ("PHASE1", "PHASE2")}
-    option("--backbone", "the ResNet of both streams", choices=BACKBONES)
-    option(
-        "--weights",
-        "a timm model's name on Hugging Face, a .safetensors or .caffemodel file, or 'random' "
-        "[timm's tv_in1k weights of the backbone]",
-    )
-    option("--resolutions", "of the unary stream", type=float, nargs="+", metavar="SCALE")
-    option("--crf", "with none, phase 2 goes on training the unary stream", choices=CRFS)
-    option("--pairwise-cut", "the pairwise stream's last block", choices=PAIRWISE_CUTS)
-    option(
-        "--dimension", "an embedding's length; 16 in the paper's saliency", type=int, metavar="D"
-    )
-    option("--neighbors", "in the sparse and Potts CRFs", type=int, choices=NEIGHBORS)
-    option("--lambda", "the CRF's lambda", type=float, dest="lam", metavar="LAMBDA")
-    option("--joint", "train both streams in both phases", action="store_true")
-    option("--crop", "the side of a training crop, 8k + 1 pixels", type=int)
-    option("--batch", "images per iteration", type=int)
-    option("--iterations", "of each phase", type=int, **phases)
-    option("--rates", "each phase's first learning rate", type=float, **phases)
-    option(
-        "--pairwise-rates",
-        "multiples of that rate, for the dense CRF's stream",
-        type=float,
-        nargs=2,
-        metavar=("BACKBONE", "EMBEDDINGS"),
-    )
-    option(
-        "--clip", "the largest norm of a gradient, or 0 for no limit", type=float, metavar="NORM"
-    )
-    option("--scales", "for augmentation", type=float, nargs="+", metavar="SCALE")
-    option("--class-weights", "'balanced', or a number for each class", nargs="+", metavar="W")
-    option("--seed", "decides the first weights and every sample", type=int)
+
+def add_fields(group: Any, names: Container[str], presets: Sequence[Recipe]) -> None:
+    """A flag for each of these fields of a recipe, whose help shows its value in each preset."""
+    for field in (field for field in dataclasses.fields(Recipe) if field.name in names):
+        summary, kind = field.metadata["help"], inspect.type_info(TYPES[field.name])
+        values = [getattr(recipe, field.name) for recipe in presets]
+        first = values[0]
+        details: dict[str, Any] = {"dest": field.name, "default": None}
+        if isinstance(first, bool):
+            details["action"] = "store_true"
+        elif isinstance(first, tuple):
+            paired = isinstance(kind, inspect.TupleType)
+            details.update(nargs=2 if paired else "+", type=type((*first, "")[0]), metavar="N")
+        else:
+            details.update(
+                type=str if first is None else type(first), choices=getattr(kind, "values", None)
+            )
+        if first not in (None, ()) and "action" not in details:
+            shown = (" ".join(map(str, v if isinstance(v, tuple) else [v])) for v in values)
+            summary += f" [{'; '.join(dict.fromkeys(shown))}]"
+        flag = "lambda" if field.name == "lam" else field.name.replace("_", "-")
+        group.add_argument(f"--{flag}", help=summary, **details)
+
+
+def given(arguments: Namespace) -> dict[str, Any]:
+    """The fields of a recipe whose flags were given."""
+    values = {name: getattr(arguments, name, None) for name in TYPES}
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items() if v is not None}
 
 
 def task_and_recipe(arguments: Namespace) -> tuple[Task, Recipe]:
@@ -105,11 +88,7 @@ def task_and_recipe(arguments: Namespace) -> tuple[Task, Recipe]:
         task, recipe = options.task_from(arguments), PRESETS.get(arguments.task, SMALL)
     if arguments.recipe:
         recipe = SMALL if arguments.recipe == "small" else PRESETS.get(arguments.task, PAPER)
-    changes: dict[str, Any] = {"weights": str(arguments.init)} if arguments.init else {}
-    for field in dataclasses.fields(Recipe):
-        value = getattr(arguments, field.name, None)
-        if value is not None:
-            changes[field.name] = tuple(value) if isinstance(value, list) else value
+    changes = {**given(arguments), **({"weights": str(arguments.init)} if arguments.init else {})}
     weights = changes.pop("class_weights", ("balanced",))
     if weights != ("balanced",):
         try:
@@ -122,8 +101,6 @@ def task_and_recipe(arguments: Namespace) -> tuple[Task, Recipe]:
 
 
 def _inherited(arguments: Namespace) -> tuple[Task, Recipe]:
-    from densegcrf.runs.run import Run
-
     settings = Run(arguments.init or arguments.phase1).settings()
     task, recipe = settings.task, settings.recipe
     # New files are judged afresh, but a range that the net has learned holds for them too.
@@ -133,14 +110,15 @@ def _inherited(arguments: Namespace) -> tuple[Task, Recipe]:
     task = dataclasses.replace(named, **head, levels=levels, drawn_on="", transparent="")  # type: ignore[arg-type]
     if not arguments.init:
         return task, dataclasses.replace(recipe, crf="dense", joint=False, weights=None)
+    if not origins.is_trained(str(recipe.weights)):
+        # At the rates that it started with, a trained net first loses what it has learned.
+        recipe = dataclasses.replace(recipe, rates=(recipe.rates[0] / 5, recipe.rates[1] / 5))
     if task.classes != settings.task.classes:
         return task, dataclasses.replace(recipe, class_weights=())
     return task, recipe
 
 
 def data_and_recipe(arguments: Namespace) -> tuple[Dataset, Recipe]:
-    from densegcrf.runs.run import Run
-
     task, recipe = task_and_recipe(arguments)
     run = Run(arguments.out)
     if run.settings_file.exists() and run.settings().source_digest:

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from densegcrf.cutouts import dual, methods
 from densegcrf.cutouts.energy import Energy
+from densegcrf.cutouts.grid import Mask, Photo
 from densegcrf.cutouts.hints import Hints
 from densegcrf.cutouts.progress import Step
 from densegcrf.data import images
 from densegcrf.errors import InputError
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from densegcrf.cutouts.grid import Mask, Photo
 
 
 class CutoutWarning(UserWarning):
@@ -92,7 +89,7 @@ def cutout(
     """
     photo = _photo(image)
     hints = Hints.checked(photo.shape[:2], box, foreground, background)
-    mask, progress, doubts = methods.Method(method, max_side).run(photo, hints, box is not None)
+    mask, progress, doubts = methods.Cutter(method, max_side).run(photo, hints, box is not None)
     for doubt in doubts:
         warnings.warn(doubt, CutoutWarning, stacklevel=2)
     if progress is None:

@@ -18,13 +18,12 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Sequence
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from densegcrf import atomic
+from densegcrf import atomic, ownership
 from densegcrf.cutouts.annotations import Annotation, read_annotations
-from densegcrf.cutouts.box_labels import Job, Outcome
-from densegcrf.cutouts.methods import Method
+from densegcrf.cutouts.box_labels import BoxedPhoto, Outcome
+from densegcrf.cutouts.methods import Cutter
 from densegcrf.data import images
 from densegcrf.data.classes import is_background
 from densegcrf.data.lists import Pair, list_text
@@ -34,7 +33,7 @@ from densegcrf.tasks import IGNORE
 
 LIST, CLASSES, PROBLEMS = "train.txt", "classes.txt", "problems.txt"
 _STATE = ".cutout.json"
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def boxes_to_masks(
     folder: Path,
     boxes: Path,
     out: Path,
-    method: Method = Method(),  # noqa: B008 (it is frozen)
+    method: Cutter = Cutter(),  # noqa: B008 (it is frozen)
     classes: Sequence[str] | None = None,
     workers: int | None = None,
     overlays: bool = False,
@@ -84,10 +83,12 @@ def boxes_to_masks(
         errors += [f"{row.where}: {row.error}" for row in found]
         raise InputError(f"{boxes} has no box that can be used.{some(errors)}")
     if unboxed := sorted(photos.all - set(by_photo)):
-        _log.warning(f"{len(unboxed)} photos have no box, and are left out:{some(unboxed)}")
+        log.warning(f"{len(unboxed)} photos have no box, and are left out:{some(unboxed)}")
     classes = classes and _with_background(classes, found)
 
-    with _Folder(out) as target:
+    list_text([Pair(out, out)])  # Refuses a name that no list can hold.
+    with ownership.claimed(out, "set of cut-outs", (LIST, CLASSES, PROBLEMS, "labels", "overlays")):
+        target = _Folder(out)
         names = list(classes or target.classes + _new_classes(found, target.classes))
         if len(names) < 2:
             raise InputError(f"{boxes} has no box of any object. Check the file.")
@@ -103,7 +104,9 @@ def boxes_to_masks(
             ]
             name = f"{photo.stem}.png"
             overlay = out / "overlays" / name if overlays else None
-            jobs.append(Job(photo, labelled, method, out / "labels" / name, overlay, drawn_on))
+            jobs.append(
+                BoxedPhoto(photo, labelled, method, out / "labels" / name, overlay, drawn_on)
+            )
         target.start(names, overlays)
         outcomes = _run(jobs, workers or os.cpu_count() or 1)
 
@@ -185,29 +188,13 @@ class _Folder:
     """The output folder. It remembers its classes, and each text as it was written."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, FileLock(path / ".cutout.lock", timeout=0)
-        self.classes: list[str] = ["background"]
+        state = path / _STATE
+        self._path = path
         self.notes: list[str] = []
+        self.classes: list[str] = ["background"]
         self._digests: dict[str, str] = {}
-
-    def __enter__(self) -> _Folder:
-        state = self._path / _STATE
-        if not state.exists():
-            for name in (LIST, CLASSES, PROBLEMS, "labels", "overlays"):
-                if (self._path / name).exists():
-                    raise InputError(f"{self._path / name} exists already. Choose another --out.")
-        list_text([Pair(self._path, self._path)])  # Refuses a name that no list can hold.
-        self._path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise InputError(f"another run is writing {self._path}. Wait for it to end.") from None
         if state.exists():
             self.classes, self._digests = json.loads(state.read_text(encoding="utf-8"))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
 
     def start(self, classes: list[str], overlays: bool) -> None:
         self.classes = classes
@@ -242,7 +229,7 @@ class _Folder:
         atomic.write_json(self._path / _STATE, [self.classes, self._digests])
 
 
-def _run(jobs: list[Job], workers: int) -> list[Outcome]:
+def _run(jobs: list[BoxedPhoto], workers: int) -> list[Outcome]:
     with ProcessPoolExecutor(min(workers, len(jobs)), initializer=_start_worker) as pool:
         futures = [pool.submit(job.run) for job in jobs]
         try:

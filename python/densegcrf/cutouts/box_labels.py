@@ -10,21 +10,17 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 import numpy as np
-from PIL import PngImagePlugin
 
-from densegcrf import atomic
+from densegcrf.cutouts.annotations import Annotation
+from densegcrf.cutouts.grid import Photo
 from densegcrf.cutouts.hints import Box, Hints
-from densegcrf.cutouts.methods import NOTHING, Method
+from densegcrf.cutouts.methods import NOTHING, Cutter
 from densegcrf.data import decoding, images
 from densegcrf.errors import InputError
 from densegcrf.tasks import IGNORE
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.annotations import Annotation
-    from densegcrf.cutouts.grid import Photo
 
 
 @dataclass
@@ -37,12 +33,12 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Job:
+class BoxedPhoto:
     """A photo, its boxes with their labels, and the files to write."""
 
     photo: Path
     boxes: list[tuple[Annotation, int]]
-    method: Method
+    method: Cutter
     labels: Path
     overlay: Path | None
     drawn_on: str = ""
@@ -70,7 +66,8 @@ class Job:
             labels, record = self._cut(images.rgb(photo.colours), boxes)
             if self.overlay is None:
                 (self.labels.parents[1] / "overlays" / self.labels.name).unlink(missing_ok=True)
-            _write(self.labels, labels, {**record, "source": source})
+            text = json.dumps({**record, "source": source, "pixels": _pixels(labels)})
+            images.write_labels(self.labels, labels, **{images.CUTOUT: text})
             outcome = self._outcome("made", record)
         if self.overlay and (outcome.state != "current" or not self.overlay.exists()):
             image, labels = images.read_image(self.photo), decoding.decode(self.labels).values
@@ -149,13 +146,6 @@ class Job:
 
 def _pixels(labels: Photo) -> str:
     return hashlib.sha256(labels.tobytes()).hexdigest()
-
-
-def _write(path: Path, labels: Photo, record: dict[str, Any]) -> None:
-    image, text = images.with_palette(labels), PngImagePlugin.PngInfo()
-    text.add_text(images.CUTOUT, json.dumps({**record, "pixels": _pixels(labels)}))
-    with atomic.replacing(path) as partial:
-        image.save(partial, "PNG", pnginfo=text, bits=8)
 
 
 def _read_record(path: Path) -> dict[str, Any]:

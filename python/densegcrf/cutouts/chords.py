@@ -12,22 +12,17 @@ and the first that lands on knots alone is the exact minimum.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from densegcrf.core.maxflow import RESOLUTION, min_cut
-from densegcrf.cutouts.energy import BINS, histogram, split
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.energy import Problem
-    from densegcrf.cutouts.grid import Integers, Mask
+from densegcrf.cutouts.energy import BINS, Subproblem, histogram, split
+from densegcrf.cutouts.grid import Integers, Mask
 
 
 class Chords:
     """A problem's graph with its inner knots. Those are only added, so edges keep their flow."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Subproblem) -> None:
         self._problem, grid = problem, problem.grid
         self._sizes = histogram(problem.bins)
         self._members = np.argsort(problem.bins, kind="stable").astype(np.int32)

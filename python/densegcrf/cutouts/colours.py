@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Integers, Photo, Reals
+from densegcrf.cutouts.grid import Integers, Photo, Reals
 
 _SIDE = 12  # Bins on each axis.
 _NARROWEST = (3, 2, 4)  # A bin's least width on each axis.

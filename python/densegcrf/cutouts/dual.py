@@ -11,17 +11,13 @@ search. If both terms choose the same area, that mask is a global optimum.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from densegcrf.cutouts import em
 from densegcrf.cutouts.chords import Chords
-from densegcrf.cutouts.energy import Problem, histogram, split
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Mask
-    from densegcrf.cutouts.progress import Progress
+from densegcrf.cutouts.energy import Subproblem, histogram, split
+from densegcrf.cutouts.grid import Mask
+from densegcrf.cutouts.progress import Progress
 
 # The limits are on work and not on time, so that the result doesn't depend on the machine.
 _MAX_CUTS = 200
@@ -30,7 +26,7 @@ _OFFSETS = (1, 0.5, 0, -0.5, -1)
 _TOLERANCE = 1e-7  # In nats for each pixel. A smaller gap is put down to rounding.
 
 
-def solve(problem: Problem, progress: Progress) -> None:
+def solve(problem: Subproblem, progress: Progress) -> None:
     """Raises the bound, and lowers the energy from the mask that `progress` holds."""
 
     def polish(mask: Mask) -> None:
@@ -55,7 +51,7 @@ def _closed(progress: Progress) -> bool:
 class _Ascent:
     """Maximises Phi. `_between` is the problem between the two closest minimisers so far."""
 
-    def __init__(self, problem: Problem, progress: Progress) -> None:
+    def __init__(self, problem: Subproblem, progress: Progress) -> None:
         self._between, self._progress, self._energy = problem, progress, problem.energy
         self._areas = np.arange(problem.lower.sum(), problem.upper.sum() + 1)
         self._h = split(self._areas, problem.lower.size)
@@ -75,7 +71,7 @@ class _Ascent:
                 break
             lower, upper = self._between.lower, self._between.upper
             lower, upper = (mask, upper) if mask.sum() < wanted else (lower, mask)
-            self._between = Problem(self._energy, lower, upper)
+            self._between = Subproblem(self._energy, lower, upper)
             if not self._between.bins.size:
                 break
             s, model = self._next()

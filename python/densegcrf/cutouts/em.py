@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 import numpy as np
 
-from densegcrf.cutouts.energy import histogram
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.energy import Problem
-    from densegcrf.cutouts.grid import Mask
-    from densegcrf.cutouts.progress import Progress
+from densegcrf.cutouts.energy import Subproblem, histogram
+from densegcrf.cutouts.grid import Mask
+from densegcrf.cutouts.progress import Progress
 
 _MAX_ROUNDS = 50
 _FLOOR = 1e-3  # The count of an empty bin.
 
 
 def descend(
-    problem: Problem, progress: Progress, seeds: tuple[Mask, Mask], offsets: Sequence[float] = (0,)
+    problem: Subproblem,
+    progress: Progress,
+    seeds: tuple[Mask, Mask],
+    offsets: Sequence[float] = (0,),
 ) -> None:
     """Descends from the histograms of `seeds`, the foreground's and the background's.
 

@@ -11,16 +11,10 @@ See Vicente, Kolmogorov and Rother, "Joint optimization of segmentation and appe
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from densegcrf.cutouts.grid import Grid, Smoothness, contrast
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from densegcrf.cutouts.grid import Integers, Mask, Photo, Reals
+from densegcrf.cutouts.grid import Grid, Integers, Mask, Photo, Reals, Smoothness, contrast
 
 BINS = 16**3
 
@@ -55,7 +49,7 @@ class Energy:
         return self.appearance(histogram(self.bins[mask])) + outline
 
 
-class Problem:
+class Subproblem:
     """E over the masks that hold `lower` and lie within `upper`. Labels are the grid's nodes'."""
 
     def __init__(self, energy: Energy, lower: Mask, upper: Mask) -> None:

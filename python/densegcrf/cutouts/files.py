@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 import numpy as np
 from PIL import Image
 
 from densegcrf.cutouts.api import Cutout, cutout
-from densegcrf.cutouts.grid import dilate
-from densegcrf.cutouts.methods import Method
+from densegcrf.cutouts.grid import Mask, Photo, dilate
+from densegcrf.cutouts.methods import Cutter
 from densegcrf.data import images
 from densegcrf.data.decoding import Decoded
 from densegcrf.errors import InputError
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Mask, Photo
 
 _VIVID = 80  # By how much a stroke's own channel exceeds the other two.
 _CHANGED = 50  # By how much it differs from the photo, which may be red or green itself.
@@ -25,7 +22,7 @@ _OUTLINE = (255, 230, 0)
 
 
 @dataclass(frozen=True)
-class Outputs:
+class Targets:
     """The PNG files to write."""
 
     transparent: Path | None = None
@@ -54,8 +51,8 @@ def cut_file(
     photo: Path,
     box: Sequence[float] | None,
     strokes: Path | None,
-    method: Method,
-    outputs: Outputs,
+    method: Cutter,
+    outputs: Targets,
     drawn_on: str = "",
 ) -> Cutout:
     """`strokes` is painted green on the object and red on the background."""

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from densegcrf.cutouts import mixture
-from densegcrf.cutouts.grid import Grid, Smoothness
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.energy import Energy
-    from densegcrf.cutouts.grid import Mask, Reals
+from densegcrf.cutouts.energy import Energy
+from densegcrf.cutouts.grid import Grid, Mask, Reals, Smoothness
 
 _COMPONENTS = 5
 _ROUNDS = 5

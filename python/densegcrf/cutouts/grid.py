@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densegcrf.core.maxflow import min_cut
 
-if TYPE_CHECKING:
-    from typing import Any
-
-    from numpy.typing import NDArray
-
-    Photo = NDArray[np.uint8]
-    Mask = NDArray[np.bool_]
-    Reals = NDArray[np.floating[Any]]
-    Integers = NDArray[np.integer[Any]]
+Photo = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+Reals = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
 
 _STEPS = ((0, 1), (1, -1), (1, 0), (1, 1))  # With their opposites, the 8 neighbours.
 _STRIP = 1 << 16  # Pixels that are differenced at a time, to stay in the cache.

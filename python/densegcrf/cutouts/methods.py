@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from densegcrf.cutouts import dual, em, grabcut, pyramid, sweep
-from densegcrf.cutouts.energy import Energy, Problem
+from densegcrf.cutouts.energy import Energy, Subproblem
+from densegcrf.cutouts.grid import Mask, Photo
+from densegcrf.cutouts.hints import Hints
 from densegcrf.cutouts.progress import Progress
 from densegcrf.errors import InputError
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Mask, Photo
-    from densegcrf.cutouts.hints import Hints
 
 # The most pixels that each method will label.
 LIMITS = {"auto": 200_000_000, "grabcut": 4_000_000, "em": 4_000_000, "dual": 500_000}
@@ -37,7 +35,7 @@ class Found(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Method:
+class Cutter:
     name: str = "auto"
     max_side: int | None = None
 
@@ -88,7 +86,7 @@ class Method:
         seeds = upper if boxed else lower, ~upper
         if self.name == "grabcut":
             return grabcut.solve(energy, lower, upper, seeds), None, False
-        problem, progress = Problem(energy, lower, upper), Progress(upper, energy(upper))
+        problem, progress = Subproblem(energy, lower, upper), Progress(upper, energy(upper))
         em.descend(problem, progress, seeds)
         if self.name == "dual":
             dual.solve(problem, progress)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Integers, Photo, Reals
+from densegcrf.cutouts.grid import Integers, Photo, Reals
 
 _ROWS, _COLUMNS = np.triu_indices(3)
 

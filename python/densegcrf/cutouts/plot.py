@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from densegcrf import atomic
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.api import Cutout
+from densegcrf.cutouts.api import Cutout
 
 
 def write_plot(path: Path, result: Cutout) -> None:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Mask, Reals
-    from densegcrf.cutouts.hints import Box, Hints
+from densegcrf.cutouts.grid import Mask, Reals
+from densegcrf.cutouts.hints import Box, Hints
 
 _SLOPE = 1.5
 _NEUTRAL = 0.55  # The distance from the box's centre at which position says nothing.

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from densegcrf.cutouts.colours import Colours
-from densegcrf.cutouts.grid import Grid, Smoothness, contrast, dilate
+from densegcrf.cutouts.grid import Grid, Mask, Photo, Smoothness, contrast, dilate
 from densegcrf.cutouts.hints import Hints
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Mask, Photo
 
 _STEP = 2.5  # The most that one level is larger than the last.
 _BAND = 3  # How far the outline may move on each level, in pixels.

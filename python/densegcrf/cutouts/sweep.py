@@ -11,17 +11,13 @@ histograms to each cut, and goes on from the one of least total cost.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from densegcrf.cutouts import priors, pyramid
 from densegcrf.cutouts.colours import Colours
-from densegcrf.cutouts.grid import Grid, Smoothness, contrast
+from densegcrf.cutouts.grid import Grid, Mask, Photo, Reals, Smoothness, contrast
 from densegcrf.cutouts.hints import Hints
-
-if TYPE_CHECKING:
-    from densegcrf.cutouts.grid import Mask, Photo, Reals
 
 _SIDE = 110  # The small copy of the box has about this many pixels, squared.
 _MARGIN = 0.3  # The surroundings' width, as a share of the box's side.

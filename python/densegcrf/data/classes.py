@@ -17,7 +17,7 @@ _TITLE = re.compile(r"(class|label|category|)(name|id|)s?(?<=.)|classes|categori
 # A line may start with its colour. One of 3 or 8 digits is then refused, and not skipped.
 _COMMENT = r"(?i:#(?![0-9a-f]{6}[ ,;\t]|([0-9a-f]{3}|[0-9a-f]{8}) *[,;\t]))"
 _FORMS = "Write `name`, `name, id`, `name, #rrggbb` or `name, red, green, blue`"
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class _Row(NamedTuple):
@@ -42,7 +42,7 @@ def read_classes(path: Path) -> Task:
     rows = [_row(where, cells) for where, cells in table]
     for index, (where, cells) in enumerate(table):
         if len(cells) < 3 and " ".join(cells) == "0 0 0 Void" and len(rows) > 2:
-            _log.warning(f"{where}: Void is ignored, as in CamVid. A class is `Void, #000000`.")
+            log.warning(f"{where}: Void is ignored, as in CamVid. A class is `Void, #000000`.")
             rows[index] = rows[index]._replace(name=_IGNORED)
     names = tuple(dict.fromkeys(row.name for row in rows if row.name.lower() != _IGNORED))
     if not 2 <= len(names) <= IGNORE:

@@ -5,24 +5,22 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Sequence, Tuple
+from typing import NamedTuple, Sequence, Tuple
 
 import numpy as np
-from tqdm import tqdm
+from numpy.typing import NDArray
+from tqdm.contrib.concurrent import thread_map
 
-from densegcrf.data import depth, images, labels
+from densegcrf.data import depth, images
 from densegcrf.data.lists import Pair
 from densegcrf.data.text import some
 from densegcrf.errors import InputError
 from densegcrf.tasks import IGNORE, Task
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from densegcrf.tasks.kind import count
 
 _MAX_WEIGHT_RATIO = 20
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 Content = Tuple[str, str]  # Digests of a photo's pixels, and of its labels.
@@ -63,15 +61,15 @@ class Dataset:
         if not task.levels:
             task = replace(task, levels=depth.measured({p.image: facts[p].span for p in training}))
             if task.levels:
-                _log.info("The photos' values from %d to %d become 0 to 255.", *task.levels)
+                log.info("The photos' values from %d to %d become 0 to 255.", *task.levels)
         for pairs in (training, validation):
             _review({pair: facts[pair] for pair in pairs}, task)
         pixels = np.sum([facts[pair].counts[known] for pair in training], axis=0)
         if np.count_nonzero(pixels) < 2:
             raise InputError("the labels hold fewer than two classes. Check --task or --classes.")
-        if absent := [name for name, count in zip(task.classes, pixels) if not count]:
+        if absent := [name for name, own in zip(task.classes, pixels) if not own]:
             shifted = task.coding == "indices" and not pixels[-1]
-            _log.warning(
+            log.warning(
                 f"No training pixel has the class {', '.join(absent)}."
                 + f" If {task.classes[0]!r} is the class file's title, delete it." * shifted
             )
@@ -79,7 +77,7 @@ class Dataset:
         unseen = [pair for pair in validation if facts[pair].content[0] not in trained]
         if len(unseen) < len(validation):
             twins = ((pair.image, trained.get(facts[pair].content[0])) for pair in validation)
-            _log.warning(
+            log.warning(
                 f"{len(validation) - len(unseen)} of {len(validation)} validation images are in "
                 "both training and validation, so "
                 + ("they are left out of validation:" if unseen else "the scores will flatter:")
@@ -122,29 +120,28 @@ def contents_of(pairs: Sequence[Pair], task: Task) -> dict[Pair, Content]:
 
 
 def _review(facts: dict[Pair, _Facts], task: Task) -> None:
-    labels.check_counts({pair.labels: own.counts for pair, own in facts.items()}, task)
+    task.kind.check({pair.labels: own.counts for pair, own in facts.items()})
     doubts = [depth.doubt(pair.image, own.span, task.levels) for pair, own in facts.items()]
     if doubts := list(filter(None, doubts)):
-        _log.warning(f"{len(doubts)} photos may need other --levels:{some(doubts)}")
+        log.warning(f"{len(doubts)} photos may need other --levels:{some(doubts)}")
 
 
 def _read(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
     def read(pair: Pair) -> _Facts | InputError:
         try:
             photo = images.read_photo(pair.image)
-            truth = labels.read_labels(pair.labels, task, photo)
+            truth = task.kind.read(pair.labels, photo)
         except InputError as error:
             return error
         span = depth.span(photo.colours)
         pixels = photo.colours.astype(np.int32) if span else images.rgb(photo.colours)
         seen, drawn = (hashlib.sha256(each.tobytes()).hexdigest()[:16] for each in (pixels, truth))
-        return _Facts((seen, drawn), labels.count(truth), truth.shape, span)
+        return _Facts((seen, drawn), count(truth), truth.shape, span)
 
     unique = list(dict.fromkeys(pairs))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(
-            tqdm(pool.map(read, unique), "checking", len(unique), leave=False, disable=None)
-        )
+    results = thread_map(
+        read, unique, max_workers=os.cpu_count(), desc="checking", leave=False, disable=None
+    )
     errors = [str(result) for result in results if isinstance(result, InputError)]
     if errors:
         raise InputError(f"{len(errors)} of {len(unique)} pairs can't be used:{some(errors)}")

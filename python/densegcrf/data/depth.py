@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Mapping, Sequence, Tuple
+from typing import Any, Mapping, Sequence, Tuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densegcrf.errors import InputError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Levels = Tuple[int, ...]
 FULL = (0, 65535)  # With these, a value becomes its high byte.

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
 from densegcrf import atomic
 from densegcrf.data import decoding, depth, text
 from densegcrf.data.depth import to_8_bits as to_8_bits
 from densegcrf.errors import InputError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from densegcrf.tasks import Task
+from densegcrf.ownership import PREDICTION
 
 SUFFIXES = (
     *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm"),
     *(".tif", ".tiff", ".webp"),
 )
-PREDICTION = "densegcrf predict"  # The Software field of the PNGs that may be replaced.
+LABEL_SUFFIXES = (*SUFFIXES, ".mat")
 CUTOUT = "densegcrf cutout"  # The key of the text in labels that were made from boxes.
 _LITTER = ("._", ".DS_Store", "Thumbs.db", "desktop.ini")  # What file managers leave.
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def _voc_palette() -> NDArray[np.uint8]:
@@ -50,15 +47,15 @@ def read_image(path: Path | str, levels: Sequence[int] = ()) -> NDArray[np.uint8
     return rgb(read_photo(Path(path)).colours, levels)
 
 
-def read_for(path: Path, task: Task) -> NDArray[np.uint8]:
+def read_for(path: Path, levels: tuple[int, ...]) -> NDArray[np.uint8]:
     """As `read_image`, for a run to label: the photo must suit the run's levels."""
     colours = read_photo(path).colours
-    if doubt := depth.doubt(path, depth.span(colours), task.levels):
-        low, high = task.levels
+    if doubt := depth.doubt(path, depth.span(colours), levels):
+        low, high = levels
         if colours.dtype != np.uint8 and ((colours < low) | (colours > high)).mean() > 0.95:
             raise InputError(f"{doubt} Say which values are black and white, with --levels.")
-        _log.warning(doubt)
-    return rgb(colours, task.levels)
+        log.warning(doubt)
+    return rgb(colours, levels)
 
 
 def read_photo(path: Path) -> decoding.Decoded:
@@ -117,33 +114,22 @@ def with_palette(labels: NDArray[np.uint8], palette: NDArray[np.uint8] = PALETTE
     return image
 
 
-def write_labels(path: Path, labels: NDArray[np.uint8], prediction: bool = False) -> None:
-    write_png(path, with_palette(labels), prediction)
+def write_labels(path: Path, labels: NDArray[np.uint8], **texts: str) -> None:
+    write_png(path, with_palette(labels), **texts)
 
 
-def write_image(path: Path, image: NDArray[np.uint8], prediction: bool = False) -> None:
-    write_png(path, Image.fromarray(image), prediction)
+def write_image(path: Path, image: NDArray[np.uint8]) -> None:
+    write_png(path, Image.fromarray(image))
 
 
-def write_png(
-    path: Path, image: Image.Image, prediction: bool = False, profile: bytes | None = None
-) -> None:
-    """`prediction` marks the file as one that a later prediction may replace."""
-    texts = PngImagePlugin.PngInfo()
-    if prediction:
-        texts.add_text("Software", PREDICTION)
+def write_png(path: Path, image: Image.Image, profile: Any = None, **texts: str) -> None:
+    info = PngImagePlugin.PngInfo()
+    for key, value in texts.items():
+        info.add_text(key, value)
     # Photos gain little from harder compression, and take several times as long.
     level = 1 if image.mode.startswith("RGB") else 6
     with atomic.replacing(path) as partial:
-        image.save(partial, "PNG", pnginfo=texts, compress_level=level, icc_profile=profile)
-
-
-def is_prediction(path: Path) -> bool:
-    try:
-        with decoding.opened(path) as image:
-            return bool(image.info.get("Software") == PREDICTION)
-    except InputError:
-        return False
+        image.save(partial, "PNG", pnginfo=info, compress_level=level, icc_profile=profile)
 
 
 def overlay(
@@ -173,7 +159,7 @@ def in_folder(
         remedy = "Name the folder that the files are in, or convert them."
         raise InputError(f"{folder} holds no images. {remedy}" + f" {passed}" * bool(others))
     if others:
-        _log.warning(passed)
+        log.warning(passed)
     return paths
 
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
-from densegcrf.data import images, labels
+import numpy as np
+from numpy.typing import NDArray
+
+from densegcrf.data import images
 from densegcrf.data.text import read_lines
 from densegcrf.errors import InputError
 from densegcrf.tasks import Task
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-_SUFFIX = f"""(?:{"|".join(map(re.escape, labels.SUFFIXES))})"""
+_SUFFIX = f"""(?:{"|".join(map(re.escape, images.LABEL_SUFFIXES))})"""
 # A path ends at its suffix, so it may hold spaces. Double quotes end it wherever they say.
 _FIELD = re.compile(
     rf"""[\s,;]*(?:"((?:[^"]|"")+{_SUFFIX})"|["']?(.+?{_SUFFIX})["']?)(?=[\s,;]|$)""", re.IGNORECASE
@@ -30,7 +29,7 @@ class Pair(NamedTuple):
 
     def read(self, task: Task) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         photo = images.read_photo(self.image)
-        truth = labels.read_labels(self.labels, task, photo)
+        truth = task.kind.read(self.labels, photo)
         return images.rgb(photo.colours, task.levels), truth
 
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densegcrf.errors import InputError
-from densegcrf.tasks import TASKS, Task
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 # PASCAL-Part's names for what makes up each of labels 1 to 6.
 _PERSON_PARTS = (
@@ -25,7 +22,7 @@ _PERSON_PARTS = (
 _LABELS = {name: label for label, names in enumerate(_PERSON_PARTS, 1) for name in names.split()}
 
 
-def read_values(path: Path, task: Task) -> NDArray[Any]:
+def read_values(path: Path, classes: int) -> NDArray[Any]:
     """SBD's class indices, or the people in PASCAL-Part merged to six parts."""
     from scipy.io import loadmat
 
@@ -43,7 +40,7 @@ def read_values(path: Path, task: Task) -> NDArray[Any]:
             f"{path} holds neither SBD's GTcls nor PASCAL-Part's anno. Use SBD's cls folder, or "
             "PASCAL-Part's Annotations_Part."
         )
-    if len(task.classes) != len(TASKS["parts"].classes):
+    if classes != 1 + len(_PERSON_PARTS):
         raise InputError(f"{path} is from PASCAL-Part, which gives 7 classes. Use --task parts.")
     return labels
 

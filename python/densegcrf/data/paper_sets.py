@@ -35,7 +35,8 @@ def parts(tree: Path, annotations: Path) -> Sets:
         sets[name] = [
             pair
             for pair in tqdm(pairs, name, leave=False, disable=None)
-            if pair.labels.exists() and matlab.read_values(pair.labels, TASKS["parts"]).any()
+            if pair.labels.exists()
+            and matlab.read_values(pair.labels, len(TASKS["parts"].classes)).any()
         ]
         if not sets[name]:
             raise InputError(

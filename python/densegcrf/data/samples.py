@@ -5,21 +5,18 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence, Tuple
+from typing import Sequence, Tuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from densegcrf.data.depth import FULL
 from densegcrf.data.lists import Pair, read_list
-from densegcrf.recipes import STRIDE, Conventions
+from densegcrf.recipes import STRIDE, Conventions, Recipe
 from densegcrf.tasks import IGNORE, Task
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Sample = Tuple[NDArray[np.float32], NDArray[np.uint8]]
-
+Sample = Tuple[NDArray[np.float32], NDArray[np.uint8]]
 _READING = ("coding", "codes", "levels", "drawn_on", "transparent")
 
 
@@ -58,10 +55,11 @@ class Samples:
     drawn_on: str = "upright"
     transparent: str = "hidden"
 
-    @staticmethod
-    def reading(task: Task) -> dict[str, Any]:
-        """The fields that say how the task's files are read."""
-        return {name: getattr(task, name) for name in _READING}
+    @classmethod
+    def of(cls, source: str, task: Task, recipe: Recipe, fed: Conventions, phase: int) -> Samples:
+        reading = {name: getattr(task, name) for name in _READING}
+        augmentation = recipe.crop, recipe.scales, fed.mean, fed.std, recipe.seed
+        return cls(source, len(task.classes), *augmentation, phase, fed.bgr, **reading)
 
     @functools.cached_property
     def _task(self) -> Task:
@@ -90,19 +88,6 @@ class Samples:
         if random.integers(2):
             data, padded = data[..., ::-1], padded[:, ::-1]
         return np.ascontiguousarray(data), padded[::STRIDE, ::STRIDE].copy()
-
-
-@dataclass(frozen=True)
-class Share:
-    """The samples at these `places` in each batch, which are one rank's."""
-
-    samples: Samples
-    batch: int
-    places: range
-
-    def __getitem__(self, index: int) -> Sample:
-        iteration, place = divmod(index, len(self.places))
-        return self.samples[iteration * self.batch + self.places[place]]
 
 
 @functools.lru_cache(maxsize=2)

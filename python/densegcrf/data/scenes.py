@@ -8,16 +8,13 @@ to guess those.
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densegcrf import atomic
 from densegcrf.data import images
 from densegcrf.tasks import Task
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 TASK = Task(("background", "red", "green", "yellow"), head_rates=(1,))
 SIZE = 161

@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 from typing import Iterable, Sequence
 
-from densegcrf.data import images, labels
+from densegcrf.data import images
 from densegcrf.data.lists import Pair, locate, read_list, split_paths
 from densegcrf.data.text import read_lines, some
 from densegcrf.errors import InputError
@@ -18,7 +18,7 @@ _LABEL_FOLDERS = (
     *("labels", "masks", "ground_truth_mask", "gt"),
 )
 _VOC_SETS = Path("ImageSets", "Segmentation")
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def find_pairs(
@@ -48,7 +48,7 @@ def find_pairs(
         folders = [label_folder] if label_folder else _label_folders(source)
         known = _labels_in(folders)
     else:
-        files, folders = images.in_folder(source, labels.SUFFIXES), [source]
+        files, folders = images.in_folder(source, images.LABEL_SUFFIXES), [source]
         suffix = ".mat" if any(file.suffix.lower() == ".mat" for file in files) else ".png"
         photos = [file for file in files if file.suffix.lower() != suffix]
         if len(photos) in (0, len(files)):
@@ -57,7 +57,7 @@ def find_pairs(
             )
         known = images.by_stem(sorted(set(files) - set(photos)))
     if spare := sorted(known[stem] for stem in set(known) - {photo.stem for photo in photos}):
-        _log.warning(f"{len(spare)} label files have no photo in {folder}:{some(spare)}")
+        log.warning(f"{len(spare)} label files have no photo in {folder}:{some(spare)}")
     return _pair_up(photos, known, folders[0])
 
 
@@ -124,7 +124,7 @@ def _label_folders(tree: Path) -> list[Path]:
 def _labels_in(folders: Sequence[Path]) -> dict[str, Path]:
     known: dict[str, Path] = {}
     for folder in reversed(folders):
-        known.update(images.by_stem(images.in_folder(folder, labels.SUFFIXES)))
+        known.update(images.by_stem(images.in_folder(folder, images.LABEL_SUFFIXES)))
     return known
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import csv
+import json
 import re
 from pathlib import Path
-from typing import Iterable
+from typing import Any, Iterable, TypeVar
+
+import msgspec
 
 from densegcrf.errors import InputError
 
+T = TypeVar("T")
 MAX_BYTES = 256 << 20
 _EMPTY = ",;\t "  # A spreadsheet saves an empty cell as its separator.
 
@@ -52,7 +56,7 @@ def some(items: Iterable[object], shown: int = 20) -> str:
     return "\n  ".join(["", *lines[:shown], *more])
 
 
-def _lines(path: Path, comment: str) -> list[tuple[int, str]]:
+def read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(
@@ -65,8 +69,21 @@ def _lines(path: Path, comment: str) -> list[tuple[int, str]]:
         text = "\0"
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def read_json(path: Path, shape: type[T], remedy: str, upgrade: Any = lambda value: value) -> T:
+    """The file's value, which must have this type once it has been through `upgrade`."""
+    text = read(path)
+    try:
+        return msgspec.convert(upgrade(json.loads(text)), shape, strict=False)
+    except (ValueError, TypeError, KeyError, AttributeError, msgspec.ValidationError) as error:
+        raise InputError(f"can't read {path} ({type(error).__name__}: {error}). {remedy}") from None
+
+
+def _lines(path: Path, comment: str) -> list[tuple[int, str]]:
     return [
         (number, line)
-        for number, line in enumerate(text.split("\n"), 1)
+        for number, line in enumerate(read(path).split("\n"), 1)
         if not re.match(f"$|{comment}", line.strip().strip(_EMPTY))
     ]

@@ -1,41 +1,19 @@
-"""Scores a trained run on labelled images."""
+"""Scores any segmenter on labelled images."""
 
 from __future__ import annotations
 
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 from tqdm import tqdm
 
-from densegcrf.data.dataset import contents_of
 from densegcrf.data.lists import Pair
 from densegcrf.errors import InputError
-from densegcrf.evaluation import report
 from densegcrf.inference import postprocess
-from densegcrf.inference.scores import Method, Scores, saliency_map
-from densegcrf.metrics import gain, metric_for
-from densegcrf.recipes import CRFS
-from densegcrf.runs import contents
-from densegcrf.runs.run import Run
-from densegcrf.runtime.devices import Device
-from densegcrf.tasks import Task
-from densegcrf.workflows.segmenter import Segmenter
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from densegcrf.metrics import Rows
-
-CONTROL = "control"  # The folder of a run's control, inside the run's own.
-
-
-class Scored(NamedTuple):
-    image: NDArray[np.uint8]
-    truth: NDArray[np.uint8]
-    scores: Scores
-    seconds: float
+from densegcrf.inference.scores import Method, Scores
+from densegcrf.inference.segmenter import AnySegmenter
+from densegcrf.tasks.kind import Kind, Pixels, Rows
 
 
 class Measured(NamedTuple):
@@ -45,92 +23,78 @@ class Measured(NamedTuple):
     seconds: float
 
 
-def evaluate_run(
-    run: Path | str,
-    pairs: Sequence[Pair],
-    *,
-    dense_crf: bool = False,
-    device: Device | None = None,
-    report_file: Path | None = None,
-    trust: bool = False,
-    task: Task | None = None,
-) -> dict[str, Any]:
-    """The run's scores. Its own unary stream's are under "unary", and if it has a finished
-    control, that one's are under "control". Each of those has the run's "gain" over it."""
-    control = Run(Path(run, CONTROL))
-    seen = contents.count_seen(Run(run), contents_of(pairs, task or Run(run).settings().task))
-    baselines = {}
-    if control.finished(2):
-        segmenter = Segmenter(control.folder, device, trust=trust, task=task)
-        method = Method(
-            True, postprocess.DenseCRF.read(Run(run).dense_crf_file, "unary") if dense_crf else None
-        )
-        baselines[CONTROL] = measure(segmenter, pairs, [method])[0].rows
-        del segmenter
-    segmenter = Segmenter(run, device, trust=trust, task=task)
-    metric, crf = metric_for(segmenter.task), segmenter.settings.recipe.crf
-    methods = [segmenter.method(unary, dense_crf) for unary in (False, True)]
-    rows, unary = (result.rows for result in measure(segmenter, pairs, methods))
-    if crf != "none":
-        baselines["unary"] = unary
-    scores = {**metric.scores(rows), "images": len(pairs), "method": CRFS[crf]}
+def measure(
+    segmenter: AnySegmenter, pairs: Sequence[Pair], methods: Sequence[Method] = (Method(),)
+) -> list[Measured]:
+    kind, seconds = segmenter.task.kind, np.zeros(len(methods))
+    rows: list[list[Rows]] = [[] for _ in methods]
+    for image, truth, scores, elapsed in _scored(segmenter, pairs):
+        for index, method in enumerate(methods):
+            started = time.perf_counter()
+            prediction = kind.prediction(method(image, scores))
+            seconds[index] += elapsed + time.perf_counter() - started
+            rows[index].append(kind.row(truth, prediction))
+    return [Measured(np.array(own), total / len(pairs)) for own, total in zip(rows, seconds)]
+
+
+def headline(segmenter: AnySegmenter, pairs: Sequence[Pair]) -> float:
+    return float(segmenter.task.kind.headline(measure(segmenter, pairs)[0].rows.mean(0)))
+
+
+def summary(kind: Kind, rows: Rows, **baselines: Rows) -> dict[str, Any]:
+    """The set's scores. Under each baseline's name are its own, and the "gain" over it."""
+    scores = {**kind.scores(rows), "images": len(rows)}
     for name, baseline in baselines.items():
-        scores[name] = {**metric.scores(baseline), "gain": gain(metric, rows, baseline)}
-    scores.update(
-        {key: value for key, value in (("dense_crf", dense_crf), ("seen", seen)) if value}
-    )
-    if report_file:
-        each = np.c_[metric.headline(unary), metric.headline(rows)]
-        report.write(report_file, segmenter, scores, pairs, each, methods)
+        scores[name] = {**kind.scores(baseline), "gain": gain(kind, rows, baseline)}
     return scores
 
 
-def tune_dense_crf(
-    segmenter: Segmenter, pairs: Sequence[Pair], count: int, unary: bool = False
-) -> tuple[postprocess.DenseCRF, list[float]]:
-    """Tunes the post-processing on `count` of the images, and stores it in the run.
+def gain(kind: Kind, rows: Rows, baseline: Rows) -> dict[str, Any]:
+    """How far one method is ahead of another on the same images, with a 95% bootstrap interval."""
+    from scipy.stats import bootstrap
 
-    Also returns their scores without it, with the defaults, and with the result.
-    """
-    task, metric = segmenter.task, metric_for(segmenter.task)
-    contents_of(spread(pairs, count), task)
-    items = list(_scored(segmenter, spread(pairs, count)))
-    known = {}
+    def lead(drawn: Any) -> Any:
+        weights = np.array(
+            [np.bincount(each, minlength=len(rows)) for each in np.atleast_2d(drawn)]
+        )
+        weights = weights.reshape(*drawn.shape[:-1], -1) / drawn.shape[-1]
+        return kind.headline(weights @ rows) - kind.headline(weights @ baseline)
+
+    images = np.arange(len(rows)).repeat(1 + (len(rows) == 1))  # SciPy needs two.
+    options = {"n_resamples": 2000, "batch": 100, "method": "percentile", "random_state": 0}
+    result = bootstrap([images], lambda drawn, axis: lead(drawn), vectorized=True, **options)
+    return {"value": float(lead(images)), "interval": list(map(float, result.confidence_interval))}
+
+
+def tune_dense_crf(
+    segmenter: AnySegmenter, pairs: Sequence[Pair], unary: bool = False
+) -> tuple[postprocess.DenseCRF, list[float]]:
+    """The best post-processing, and the scores without any, with the defaults, and with that."""
+    kind, items, known = segmenter.task.kind, list(_scored(segmenter, pairs)), {}
     with tqdm(desc="tuning", unit=" settings", leave=False, disable=None) as progress:
 
         def score(settings: postprocess.DenseCRF | None) -> float:
-            rows = [_row(task, Method(unary, settings), item) for item in items]
+            method = Method(unary, settings)
+            rows = [kind.row(truth, kind.prediction(method(x, y))) for x, truth, y, _ in items]
             progress.update()
-            known[settings] = float(metric.headline(np.mean(rows, axis=0)))
+            known[settings] = float(kind.headline(np.mean(rows, axis=0)))
             return known[settings]
 
         score(None)
         best = postprocess.tuned(score)
-    best.write(segmenter.run.dense_crf_file, "unary" if unary else "crf")
     return best, [known[None], known[postprocess.DenseCRF()], known[best]]
-
-
-def measure(
-    segmenter: Segmenter, pairs: Sequence[Pair], methods: Sequence[Method]
-) -> list[Measured]:
-    rows: list[list[Rows]] = [[] for _ in methods]
-    seconds = np.zeros(len(methods))
-    for item in _scored(segmenter, pairs):
-        for index, method in enumerate(methods):
-            started = time.perf_counter()
-            prediction = _prediction(segmenter.task, method, item)
-            seconds[index] += item.seconds + time.perf_counter() - started
-            rows[index].append(metric_for(segmenter.task).row(item.truth, prediction))
-    return [Measured(np.array(own), total / len(pairs)) for own, total in zip(rows, seconds)]
 
 
 def spread(pairs: Sequence[Pair], count: int) -> list[Pair]:
     """At most `count` of them, from all along the list."""
-    count = max(1, min(count, len(pairs)))
+    count = min(max(1, count), len(pairs))
     return [pairs[index * len(pairs) // count] for index in range(count)]
 
 
-def _scored(segmenter: Segmenter, pairs: Sequence[Pair]) -> Iterator[Scored]:
+def _scored(
+    segmenter: AnySegmenter, pairs: Sequence[Pair]
+) -> Iterator[tuple[Pixels, Pixels, Scores, float]]:
+    """Each photo, its labels, its scores, and the seconds that they took."""
     for pair in tqdm(pairs, "evaluating", leave=False, disable=None):
         image, truth = pair.read(segmenter.task)
         started = time.perf_counter()
@@ -138,14 +102,4 @@ def _scored(segmenter: Segmenter, pairs: Sequence[Pair]) -> Iterator[Scored]:
             scores = segmenter(image)
         except InputError as error:
             raise InputError(f"{pair.image}: {error}") from None
-        yield Scored(image, truth, scores, time.perf_counter() - started)
-
-
-def _prediction(task: Task, method: Method, item: Scored) -> NDArray[np.uint8]:
-    if task.coding == "mask":
-        return saliency_map(method.probabilities(item.image, item.scores))
-    return method.labels(item.image, item.scores)
-
-
-def _row(task: Task, method: Method, item: Scored) -> Rows:
-    return metric_for(task).row(item.truth, _prediction(task, method, item))
+        yield image, truth, scores, time.perf_counter() - started

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from densegcrf.errors import InputError
 from densegcrf.inference.scores import Scores, enlarged
 from densegcrf.recipes import STRIDE
-from densegcrf.workflows.segmenter import Segmenter
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _FOLLOWS, _OPPOSES = (255, 40, 0), (0, 110, 255)
 
 
-def coupling(
-    segmenter: Segmenter, scores: Scores, x: int, y: int
-) -> tuple[int, NDArray[np.float32]]:
+def coupling(segmenter: Any, scores: Scores, x: int, y: int) -> tuple[int, NDArray[np.float32]]:
     """The class of pixel (x, y), and how the CRF passes on a vote for that class there.
 
     `scores` are those of the segmenter's last image. The vote adds 1 to the class's unary score,
@@ -31,14 +26,11 @@ def coupling(
     height, width = scores.size
     if not (0 <= x < width and 0 <= y < height):
         raise InputError(f"({x}, {y}) is outside this {width}x{height} image. Give x, then y.")
-    if len(segmenter.crf.inputs) < 2:
-        raise InputError("this net has no CRF, so no pixels are coupled. Leave out --coupling.")
     row, column = round(y / STRIDE), round(x / STRIDE)
     label = int(scores.crf[:, row, column].argmax())
-    vote = segmenter.crf.blobs["unary"].data
-    vote[...] = 0
-    vote[0, :, row, column] = np.eye(len(scores.unary))[label] - 1 / len(scores.unary)
-    change = segmenter.crf.forward()["scores"][0]
+    vote = np.zeros_like(scores.unary)
+    vote[:, row, column] = np.eye(len(vote))[label] - 1 / len(vote)
+    change = segmenter.respond(vote)
     response = change[label] - change.mean(0)
     response[row, column] = 0
     return label, response

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
-import math
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable, Dict
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Annotated
 
 from densegcrf import atomic
-from densegcrf.errors import InputError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from densegcrf.data import text
 
 MAX_SCORES = 2**28  # Pixels times classes. Each takes about 40 bytes.
 # What tuning tries, one setting at a time and in this order.
@@ -28,33 +24,27 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 
 
-@dataclass(frozen=True)
-class DenseCRF:
+Deviation = Annotated[float, msgspec.Meta(ge=0.1, le=1e4)]
+Weight = Annotated[float, msgspec.Meta(ge=0, le=1e4)]
+
+
+class DenseCRF(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The defaults are DeepLab-v2's for VOC. Deviations are in pixels, or in levels of 0 to 255."""
 
-    iterations: int = 10
-    gaussian_xy: float = 1
-    gaussian_weight: float = 3
-    bilateral_xy: float = 67
-    bilateral_rgb: float = 3
-    bilateral_weight: float = 4
-
-    def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            low = 0 if name.endswith("weight") else 0.1
-            if not (low <= value <= 1e4 and math.isfinite(value)):
-                raise InputError(f"{name} must be from {low} to 10000, not {value}.")
+    iterations: Annotated[int, msgspec.Meta(ge=1, le=10000)] = 10
+    gaussian_xy: Deviation = 1
+    gaussian_weight: Weight = 3
+    bilateral_xy: Deviation = 67
+    bilateral_rgb: Deviation = 3
+    bilateral_weight: Weight = 4
 
     @classmethod
     def read(cls, path: Path, scores: str) -> DenseCRF:
         """The settings that were tuned for these scores, "unary" or "crf", or else the defaults."""
-        try:
-            return cls(**_stored(path).get(scores, {}))
-        except (TypeError, InputError) as error:
-            raise InputError(f"can't use {path}: {error} Correct it, or delete it.") from None
+        return _stored(path).get(scores, cls())
 
     def write(self, path: Path, scores: str) -> None:
-        atomic.write_json(path, {**_stored(path), scores: dataclasses.asdict(self)})
+        atomic.write_json(path, msgspec.to_builtins({**_stored(path), scores: self}))
 
     def __call__(
         self, image: NDArray[np.uint8], scores: NDArray[np.float32]
@@ -70,7 +60,7 @@ class DenseCRF:
         field.addPairwiseBilateral(
             self.bilateral_xy, self.bilateral_rgb, colours, self.bilateral_weight
         )
-        return np.array(field.inference(int(self.iterations)), np.float32).reshape(scores.shape)
+        return np.array(field.inference(self.iterations), np.float32).reshape(scores.shape)
 
 
 def tuned(score: Callable[[DenseCRF], float]) -> DenseCRF:
@@ -78,7 +68,7 @@ def tuned(score: Callable[[DenseCRF], float]) -> DenseCRF:
     known: dict[DenseCRF, float] = {}
     best = DenseCRF()
     for name, values in _CHOICES.items():
-        candidates = [best, *(dataclasses.replace(best, **{name: value}) for value in values)]
+        candidates = [best, *(msgspec.structs.replace(best, **{name: value}) for value in values)]
         for candidate in candidates:
             if candidate not in known:
                 known[candidate] = score(candidate)
@@ -86,8 +76,6 @@ def tuned(score: Callable[[DenseCRF], float]) -> DenseCRF:
     return best
 
 
-def _stored(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_text(encoding="utf-8-sig"))) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise InputError(f"can't read {path} as JSON: {error}. Correct it, or delete it.") from None
+def _stored(path: Path) -> dict[str, DenseCRF]:
+    remedy = "Correct it, or delete it."
+    return text.read_json(path, Dict[str, DenseCRF], remedy) if path.exists() else {}

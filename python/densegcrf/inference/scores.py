@@ -1,22 +1,24 @@
-"""From a net's scores to labels, probabilities and saliency maps at the photo's own size."""
+"""From a net's scores to labels and probabilities at the photo's own size."""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densegcrf.errors import InputError
 from densegcrf.inference.postprocess import MAX_SCORES, DenseCRF
 from densegcrf.recipes import STRIDE
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 
 class Scores(NamedTuple):
-    """Both streams' scores for an image of `size`: L x h x w, with (i, j) at pixel (8i, 8j)."""
+    """Both streams' scores for an image of `size`: L x h x w, with (i, j) at pixel (8i, 8j).
+
+    They may also be L x H x W already.
+    """
 
     unary: NDArray[np.float32]
     crf: NDArray[np.float32]
@@ -37,10 +39,11 @@ class Scores(NamedTuple):
 
     def probabilities(self, unary: bool = False) -> NDArray[np.float32]:
         """L x H x W."""
+        from scipy.special import softmax
+
         values = np.stack(list(self.planes(unary)))
-        values -= values.max(0)
-        np.exp(values, out=values)
-        values /= values.sum(0)
+        for band in np.array_split(values, -(-values.size >> 22), axis=1):  # To spare memory.
+            band[...] = softmax(band, 0) if band.size else 0
         return values
 
 
@@ -51,32 +54,40 @@ class Method:
     unary: bool = False
     dense_crf: DenseCRF | None = None
 
-    def probabilities(self, image: NDArray[np.uint8], scores: Scores) -> NDArray[np.float32]:
-        if self.dense_crf is None:
-            return scores.probabilities(self.unary)
-        if len(scores.crf) * image[..., 0].size > MAX_SCORES:
+    def __call__(self, image: NDArray[np.uint8], scores: Scores) -> Labelling:
+        return Labelling(self, image, scores)
+
+
+@dataclass
+class Labelling:
+    """What a method makes of one image's scores. Each result is computed once, if it is used."""
+
+    method: Method
+    image: NDArray[np.uint8]
+    scores: Scores
+
+    @functools.cached_property
+    def probabilities(self) -> NDArray[np.float32]:
+        unary, dense_crf = self.method.unary, self.method.dense_crf
+        if dense_crf is None:
+            return self.scores.probabilities(unary)
+        if len(self.scores.crf) * self.image[..., 0].size > MAX_SCORES:
             raise InputError(
-                f"the dense CRF takes {MAX_SCORES / len(scores.crf) / 1e6:.0f} megapixels with "
-                "these classes. Scale the image down, or leave out --dense-crf."
+                f"the dense CRF takes {MAX_SCORES / len(self.scores.crf) / 1e6:.0f} megapixels "
+                "with these classes. Scale the image down, or leave out --dense-crf."
             )
-        return self.dense_crf(image, np.stack(list(scores.planes(self.unary))))
+        return dense_crf(self.image, np.stack(list(self.scores.planes(unary))))
 
-    def labels(self, image: NDArray[np.uint8], scores: Scores) -> NDArray[np.uint8]:
-        if self.dense_crf is None:
-            return scores.labels(self.unary)
-        return best_labels(self.probabilities(image, scores))
-
-
-def best_labels(probabilities: NDArray[np.float32]) -> NDArray[np.uint8]:
-    return np.asarray(probabilities.argmax(0), np.uint8)
-
-
-def saliency_map(probabilities: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """The chance of not being background, from 0 to 255."""
-    return np.asarray(np.rint(255 * (1 - probabilities[0])), np.uint8)
+    @functools.cached_property
+    def labels(self) -> NDArray[np.uint8]:
+        if self.method.dense_crf is None:
+            return self.scores.labels(self.method.unary)
+        return np.asarray(self.probabilities.argmax(0), np.uint8)
 
 
 def enlarged(plane: NDArray[np.float32], size: tuple[int, int]) -> NDArray[np.float32]:
+    if plane.shape == size:
+        return plane
     return _upsample_rows(_upsample_rows(plane.T, size[1]).T, size[0])
 
 

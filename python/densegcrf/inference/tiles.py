@@ -1,17 +1,92 @@
-"""Cuts an image that is too large for one pass into overlapping tiles."""
+"""Runs a net's streams on overlapping tiles of a large image, and its CRF once on all of it."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Protocol, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+from densegcrf.errors import InputError
+from densegcrf.inference.scores import Scores
 from densegcrf.recipes import STRIDE
+from densegcrf.tasks import Task
 
 _STEP = 4 * STRIDE  # Tiles start where the grids of all three resolutions line up.
 # ResNet-18 sees less far. A deeper net's whole receptive field would leave a tile no middle.
-MAX_MARGIN = 384
+_MAX_MARGIN = 384
 MIN_PIXELS = (8 * _STEP + 1) ** 2
+
+
+class Network(Protocol):
+    """A loaded net, in two parts. Its arrays are channels x h x w, and one is called "unary".
+
+    Attributes:
+        reach: How far, in pixels, a score looks.
+        tile_pixels: The most that the streams take at once.
+        max_pixels: The largest image that fits the device.
+    """
+
+    reach: float
+    tile_pixels: int
+    max_pixels: int
+
+    def streams(
+        self, tile: NDArray[np.uint8], size: tuple[int, int]
+    ) -> dict[str, NDArray[np.float32]]:
+        """The CRF's inputs, for RGB pixels that are padded to this size."""
+
+    def crf_inputs(self, height: int, width: int) -> dict[str, NDArray[np.float32]]:
+        """The arrays that `solve` reads, to be filled. They keep their values at the same size."""
+
+    def solve(self) -> NDArray[np.float32]: ...
+
+
+class TiledSegmenter:
+    """A network, as a segmenter. `step` is the recipe's `size_step`."""
+
+    def __init__(self, network: Network, task: Task, step: int) -> None:
+        self.network, self.task, self._step = network, task, step
+
+    def __call__(self, image: NDArray[np.uint8]) -> Scores:
+        """Scores an RGB image, H x W x 3, at its own resolution."""
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+            raise InputError(
+                f"an image must be H x W x 3 of uint8, in RGB, not {image.shape} of {image.dtype}."
+            )
+        network = self.network
+        size = padded_size(image.shape[:2], self._step, network.max_pixels)
+        inputs = network.crf_inputs(size[0] // STRIDE + 1, size[1] // STRIDE + 1)
+        reach = int(min(network.reach, _MAX_MARGIN))
+        for rows, columns in plan(size, max(network.tile_pixels, MIN_PIXELS), reach):
+            height, width = (span.pixels.stop - span.pixels.start for span in (rows, columns))
+            tile = network.streams(image[rows.pixels, columns.pixels], (height, width))
+            for name, values in tile.items():
+                inputs[name][:, rows.whole, columns.whole] = values[:, rows.own, columns.own]
+        return Scores(inputs["unary"].copy(), network.solve(), (image.shape[0], image.shape[1]))
+
+    def respond(self, unary: NDArray[np.float32]) -> NDArray[np.float32]:
+        """What the last image's CRF makes of other unary scores."""
+        inputs = self.network.crf_inputs(*unary.shape[1:])
+        if len(inputs) < 2:
+            raise InputError("this net has no CRF, so no pixels are coupled. Leave out --coupling.")
+        inputs["unary"][...] = unary
+        return self.network.solve()
+
+
+def padded_size(
+    size: Sequence[int], step: int, max_pixels: int, subject: str = "the image"
+) -> tuple[int, int]:
+    """What an image of this height and width is padded to. Refuses one that is too large."""
+    height, width = (side + (1 - side) % step for side in size)
+    if height * width > max_pixels:
+        raise InputError(
+            f"{subject} is {size[1]}x{size[0]}, and this net fits about {max_pixels / 1e6:.1f} "
+            "megapixels on this device. Cut it into parts, or scale it down."
+        )
+    return height, width
 
 
 class Span(NamedTuple):
@@ -38,28 +113,6 @@ def plan(size: Sequence[int], max_pixels: int, reach: int) -> list[tuple[Span, S
     # A strip's tiles can be longer, since they have no margin across it.
     sides = (max(side, max_pixels // width), max(side, max_pixels // height))
     return list(itertools.product(_spans(height, sides[0], reach), _spans(width, sides[1], reach)))
-
-
-def reach(net: Any) -> int:
-    """How far, in pixels, a score of this net looks. Past MAX_MARGIN, that is the answer."""
-    radius: dict[str, float] = {}
-    stride: dict[str, float] = {}
-    for layer in net.layer:
-        own = max((radius[name] for name in layer.bottom), default=0)
-        step = stride[layer.bottom[0]] if layer.bottom else 1
-        if layer.type == "Convolution":
-            window = layer.convolution_param
-            kernel = max(*window.kernel_size, window.kernel_h, window.kernel_w)
-            own += kernel // 2 * max(window.dilation, default=1) * step
-            step *= max(window.stride, default=1)
-        elif layer.type == "Pooling":
-            own += layer.pooling_param.kernel_size // 2 * step
-            step *= layer.pooling_param.stride
-        elif layer.type == "BilinearResize":
-            return MAX_MARGIN
-        for name in layer.top:
-            radius[name], stride[name] = own, step
-    return int(min(max(radius.values()), MAX_MARGIN))
 
 
 def _spans(length: int, side: int, reach: int) -> list[Span]:

@@ -1,1 +1,1 @@
-"""Generates nets and solvers with caffe.NetSpec, and their first weights."""
+"""Caffe's nets: generating, rewriting, trying and loading them, and their weights."""

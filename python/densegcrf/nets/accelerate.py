@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any, Iterable, Iterator, Sequence
 
-from densegcrf.nets.fusion import Layer, Run, Step, learns, parameter_count
+from densegcrf.nets.fusion import Chain, Operation
+from densegcrf.nets.parameters import Layer, learns, parameter_count, pin_statistics
 from densegcrf.runtime.pycaffe import quiet_caffe
 
 caffe_pb2 = quiet_caffe().proto.caffe_pb2
@@ -36,13 +37,13 @@ def accelerated(net: NetParameter, keep: Iterable[str] = ()) -> NetParameter:
 
     layers: list[Layer] = []
     written: dict[str, int] = {}
-    run = Run()
+    chain = Chain()
 
     def close(end: int) -> None:
-        last_read = {name: max(readers[written[name]], default=end) for name in run.results}
-        wanted = [name for name in run.results if last_read[name] >= end or name in keep]
-        layers.extend(_holder(layer, source) for layer, source in run.held)
-        layers.extend(_stream(steps, run, wanted) for steps in _connected(run.steps))
+        last_read = {name: max(readers[written[name]], default=end) for name in chain.results}
+        wanted = [name for name in chain.results if last_read[name] >= end or name in keep]
+        layers.extend(_holder(layer, source) for layer, source in chain.held)
+        layers.extend(_stream(steps, chain, wanted) for steps in _connected(chain.steps))
         for name in wanted:
             if last_read[name] < end:  # Unread, it would be an output of the net.
                 layers.append(
@@ -50,12 +51,12 @@ def accelerated(net: NetParameter, keep: Iterable[str] = ()) -> NetParameter:
                 )
 
     for index, layer in enumerate(net.layer):
-        if run.take(layer, private=len(readers[index]) == 1 and index not in kept):
+        if chain.take(layer, private=len(readers[index]) == 1 and index not in kept):
             written[layer.top[0]] = index
         else:
             close(index)
             layers.append(layer)
-            run = Run()
+            chain = Chain()
     close(len(net.layer))
 
     result = copy.deepcopy(net)
@@ -76,9 +77,9 @@ def _find_readers(layers: Sequence[Layer]) -> list[list[int]]:
     return readers
 
 
-def _connected(steps: list[Step]) -> Iterator[list[Step]]:
+def _connected(steps: list[Operation]) -> Iterator[list[Operation]]:
     """Groups that share only inputs. Kept apart, a frozen one costs nothing on the way back."""
-    groups: list[set[Step]] = []
+    groups: list[set[Operation]] = []
     for step in steps:
         joined = [group for group in groups if group.intersection(step.sources)]
         groups = [group for group in groups if group not in joined]
@@ -92,7 +93,7 @@ def _parameter_blobs(layer: Layer) -> list[str]:
     return [f"{layer.name}/{layer.top[0]}/{index}" for index in range(parameter_count(layer))]
 
 
-def _holder(layer: Layer, source: Step) -> Layer:
+def _holder(layer: Layer, source: Operation) -> Layer:
     holder = copy.deepcopy(layer)
     holder.type = "HeldWeights"
     holder.top[:] = _parameter_blobs(layer)
@@ -102,15 +103,11 @@ def _holder(layer: Layer, source: Step) -> Layer:
     else:
         del holder.bottom[:]
         holder.python_param.param_str += f" channels: {source.channels}"
-    if layer.type == "BatchNorm":  # What Caffe does to the real layer's statistics.
-        for parameter in holder.param if len(holder.param) == 3 else ():
-            parameter.lr_mult = parameter.decay_mult = 0
-        while len(holder.param) < 3:
-            holder.param.add(lr_mult=0)
+    pin_statistics(holder, layer.type)
     return holder
 
 
-def _stream(steps: list[Step], run: Run, wanted: list[str]) -> Layer:
+def _stream(steps: list[Operation], chain: Chain, wanted: list[str]) -> Layer:
     inputs = [source.blob for step in steps for source in step.sources if source.kind == "INPUT"]
     bottoms = list(dict.fromkeys(inputs))
     input_numbers = {name: number for number, name in enumerate(bottoms)}
@@ -132,8 +129,8 @@ def _stream(steps: list[Step], run: Run, wanted: list[str]) -> Layer:
                 fields["epsilon"] = layer.batch_norm_param.eps
             bottoms += blobs
         options.append(f"step {{ {' '.join(f'{key}: {value}' for key, value in fields.items())} }}")
-    tops = [name for name in wanted if run.results[name] in numbers]
-    options += [f"outputs: {numbers[run.results[name]]}" for name in tops]
+    tops = [name for name in wanted if chain.results[name] in numbers]
+    options += [f"outputs: {numbers[chain.results[name]]}" for name in tops]
     return caffe_pb2.LayerParameter(
         name=f"{steps[-1].blob}/stream",
         type="FastStream",

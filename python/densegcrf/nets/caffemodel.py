@@ -13,17 +13,16 @@ import json
 import os
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Iterable, Iterator, NamedTuple
+from typing import Any, BinaryIO, Iterable, Iterator, NamedTuple
 
 import numpy as np
 from google.protobuf import descriptor_pb2, message, message_factory, text_format
+from numpy.typing import NDArray
 
 from densegcrf import atomic
+from densegcrf.data.text import some
 from densegcrf.errors import InputError
 from densegcrf.recipes import DEEPLAB, FORMAT_1, Conventions
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _NAME = "densegcrf "
 _CLOSE_ON_EXEC = 1
@@ -125,9 +124,8 @@ def fill(net: Any, weights: Weights, names: Iterable[str] | None = None, suffix:
                 blob.data[...] = array.reshape(shape)
     if faults:
         raise InputError(
-            f"{len(faults)} layers can't be loaded from {weights.source}:\n  "
-            + "\n  ".join([*faults[:5], *["..."] * (len(faults) > 5)])
-            + "\nUse the weights of a net with this backbone and these classes."
+            f"{len(faults)} layers can't be loaded from {weights.source}:{some(faults, 5)}\n"
+            "Use the weights of a net with this backbone and these classes."
         )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from densegcrf.errors import InputError
 from densegcrf.nets import loading
+from densegcrf.nets.parameters import learns
 from densegcrf.recipes import STRIDE
 from densegcrf.runtime.devices import Device
 
@@ -55,14 +56,13 @@ class Costs:
         learning: set[str] = set()
         products = 0.0
         for layer in (layer for layer in net.layer if layer.name in shaped.layer_dict):
-            learns = any(param.lr_mult for param in layer.param)
-            if learns or learning.intersection(layer.bottom):
+            if (layer.name in params and learns(layer)) or learning.intersection(layer.bottom):
                 learning.update(layer.top)
             if layer.type == "Convolution":
                 kernel, top = params[layer.name][0], blobs[layer.top[0]]
                 positions = top.count // top.channels
                 weights[(layer.param and layer.param[0].name) or layer.name] = kernel.count
-                products += kernel.count * positions * (3 if learns else 1)
+                products += kernel.count * positions * (3 if learns(layer) else 1)
                 if kernel.height > 1:
                     kind = (layer.convolution_param.SerializeToString(), kernel.channels)
                     columns[kind] = max(

@@ -12,6 +12,7 @@ from typing import Any, Collection, Iterator
 from densegcrf.errors import InputError
 from densegcrf.nets.caffemodel import Weights
 from densegcrf.nets.loading import caffe_pb2, pruned
+from densegcrf.nets.parameters import learns
 from densegcrf.nets.resnet import caffe
 from densegcrf.recipes import Conventions
 
@@ -88,7 +89,7 @@ def with_layers_of(net: Any, weights: Weights, blob: str, heads: Collection[str]
     for layer in theirs:
         own, count = ours.get(layer.name), len(weights.layers.get(layer.name, ()))
         if own and own.type == "Convolution":
-            learning = bool(own.param[0].lr_mult)
+            learning = learns(own)
             # An export keeps no fillers, and a new class needs one.
             layer.convolution_param.weight_filler.CopyFrom(own.convolution_param.weight_filler)
         if own and layer.name in heads:

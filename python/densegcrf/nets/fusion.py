@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-Layer = Any  # A caffe_pb2.LayerParameter.
+from densegcrf.nets.parameters import Layer, learns
 
 
 @dataclass(eq=False)
-class Step:
+class Operation:
     """A step of fast_stream.proto.
 
     Attributes:
@@ -20,7 +20,7 @@ class Step:
     """
 
     kind: str
-    sources: list[Step]
+    sources: list[Operation]
     channels: int | None
     window: dict[str, int] = field(default_factory=dict)
     layers: dict[str, Layer] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Step:
     private: bool = False
 
 
-class Run:
+class Chain:
     """The steps for some consecutive layers.
 
     Attributes:
@@ -38,9 +38,9 @@ class Run:
     """
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.results: dict[str, Step] = {}
-        self.held: list[tuple[Layer, Step]] = []
+        self.steps: list[Operation] = []
+        self.results: dict[str, Operation] = {}
+        self.held: list[tuple[Layer, Operation]] = []
 
     def take(self, layer: Layer, private: bool) -> bool:
         """Adds the next layer if it can, and says whether it did."""
@@ -58,7 +58,7 @@ class Run:
         self.results[step.blob] = step
         return True
 
-    def _step_for(self, layer: Layer) -> Step | None:
+    def _step_for(self, layer: Layer) -> Operation | None:
         if layer.type == "Convolution":
             return self._convolution(layer)
         if not all(name in self.results for name in layer.bottom):
@@ -72,7 +72,7 @@ class Run:
             return _relu(layer, sources[0])
         return _pooling(layer, sources[0]) if layer.type == "Pooling" else None
 
-    def _convolution(self, layer: Layer) -> Step | None:
+    def _convolution(self, layer: Layer) -> Operation | None:
         options = layer.convolution_param
         sizes = {
             "kernel": options.kernel_size,
@@ -88,26 +88,26 @@ class Run:
             or layer.bottom == layer.top
         ):
             return None
-        source = self.results.get(layer.bottom[0]) or Step("INPUT", [], None, blob=layer.bottom[0])
+        source = self.results.get(layer.bottom[0]) or Operation(
+            "INPUT", [], None, blob=layer.bottom[0]
+        )
         self.held.append((layer, source))
         window = {name: values[0] for name, values in sizes.items() if values}
-        return Step("CONVOLUTION", [source], options.num_output, window, {layer.type: layer})
+        return Operation("CONVOLUTION", [source], options.num_output, window, {layer.type: layer})
 
-    def _affine(self, layer: Layer, step: Step) -> Step | None:
+    def _affine(self, layer: Layer, step: Operation) -> Operation | None:
         if layer.type == "BatchNorm":
-            fixed = layer.batch_norm_param.use_global_stats
+            fixed = not learns(layer)
         else:
             options = layer.scale_param
-            fixed = (options.axis, options.num_axes) == (1, 1) and not any(
-                learns(layer, index) for index in range(parameter_count(layer))
-            )
+            fixed = (options.axis, options.num_axes) == (1, 1) and not learns(layer)
         if not (fixed and _is_bare(step)) or {layer.type, "Scale"} & set(step.layers):
             return None
         self.held.append((layer, step))
         step.layers[layer.type] = layer
         return step
 
-    def _sum(self, layer: Layer, sources: list[Step]) -> Step | None:
+    def _sum(self, layer: Layer, sources: list[Operation]) -> Operation | None:
         options = layer.eltwise_param
         if options.operation != options.SUM or any(factor != 1 for factor in options.coeff):
             return None
@@ -115,21 +115,10 @@ class Run:
         if len(others) == 1 and _is_bare(latest):
             latest.sources += others
             return latest
-        return Step("SUM", sources, latest.channels)
+        return Operation("SUM", sources, latest.channels)
 
 
-def parameter_count(layer: Layer) -> int:
-    if layer.type == "BatchNorm":
-        return 3
-    options = layer.scale_param if layer.type == "Scale" else layer.convolution_param
-    return 2 if options.bias_term else 1
-
-
-def learns(layer: Layer, parameter: int) -> bool:
-    return parameter >= len(layer.param) or bool(layer.param[parameter].lr_mult)
-
-
-def _is_bare(step: Step) -> bool:
+def _is_bare(step: Operation) -> bool:
     """Whether it is a convolution that can still take a scale or a residual."""
     return step.kind == "CONVOLUTION" and step.private and len(step.sources) == 1 and not step.relu
 
@@ -140,20 +129,20 @@ def _has_oblong_window(options: Any) -> bool:
     )
 
 
-def _relu(layer: Layer, step: Step) -> Step | None:
+def _relu(layer: Layer, step: Operation) -> Operation | None:
     if layer.relu_param.negative_slope:
         return None
     if not step.private or step.kind == "MAX_POOLING":
-        step = Step("SUM", [step], step.channels)
+        step = Operation("SUM", [step], step.channels)
     step.relu = True
     return step
 
 
-def _pooling(layer: Layer, source: Step) -> Step | None:
+def _pooling(layer: Layer, source: Operation) -> Operation | None:
     options = layer.pooling_param
     # Some forks can round the output's size down.
     known = {"pool", "kernel_size", "stride", "pad", "engine"}
     if options.pool != options.MAX or any(key.name not in known for key, _ in options.ListFields()):
         return None
     window = {"kernel": options.kernel_size, "stride": options.stride, "pad": options.pad}
-    return Step("MAX_POOLING", [source], source.channels, window)
+    return Operation("MAX_POOLING", [source], source.channels, window)

@@ -6,7 +6,7 @@ import copy
 import itertools
 from typing import Any, Iterable, Sequence
 
-from densegcrf.nets.fusion import Layer, learns, parameter_count
+from densegcrf.nets.parameters import Layer, learns, pin_statistics
 
 # These have no parameters, and their tops never share their bottoms' memory.
 _COPYING = ("ReLU", "Pooling", "BilinearResize")
@@ -33,9 +33,7 @@ def lean(net: Any, keep: Iterable[str] = (), learning: bool = True) -> Any:
                 taken = {buffer for name, buffer in buffers.items() if last_use[name] >= index}
                 buffers[top] = next(n for n in itertools.count() if n not in taken)
                 options += f" buffer: {buffers[top]}"
-            if layer.type == "BatchNorm":  # What Caffe does to the real layer's statistics.
-                for _ in range(len(layer.param), parameter_count(layer)):
-                    layer.param.add(lr_mult=0)
+            pin_statistics(layer, layer.type)
             layer.type, layer.python_param.param_str = "Lean", options
     return result
 
@@ -48,18 +46,11 @@ def _can_share(layer: Layer) -> bool:
     if len(layer.bottom) != 1:
         return False
     if layer.type == "BatchNorm":
-        return bool(layer.batch_norm_param.use_global_stats)
+        return not learns(layer)
     if layer.type == "Scale":
         per_channel = (layer.scale_param.axis, layer.scale_param.num_axes) == (1, 1)
-        return per_channel and not _learns(layer)
+        return per_channel and not learns(layer)
     return bool(layer.type == "Convolution")
-
-
-def _learns(layer: Layer) -> bool:
-    if layer.type in ("Convolution", "Scale"):
-        return any(learns(layer, index) for index in range(parameter_count(layer)))
-    # A layer that is unknown here may have parameters.
-    return bool(layer.bottom) and layer.type not in (*_COPYING, "BatchNorm", "Eltwise", "Split")
 
 
 def _lasting(layers: Sequence[Layer], learning: bool, everything: bool) -> set[str]:
@@ -69,7 +60,7 @@ def _lasting(layers: Sequence[Layer], learning: bool, everything: bool) -> set[s
     with_gradient: set[str] = set()
     for layer in layers:
         unread = unread.difference(layer.bottom).union(layer.top)
-        backward = everything or _learns(layer) or with_gradient.intersection(layer.bottom)
+        backward = everything or learns(layer) or with_gradient.intersection(layer.bottom)
         if learning and backward:
             with_gradient.update(layer.top)
             lasting.update(layer.bottom)

@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence, TypeVar
 
 from google.protobuf import text_format
 
+from densegcrf.data import text
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, trial
 from densegcrf.nets.accelerate import accelerated
@@ -20,8 +21,8 @@ caffe_pb2 = caffe.proto.caffe_pb2
 T = TypeVar("T")
 
 
-def parse_net(text: str) -> Any:
-    return text_format.Parse(text, caffe_pb2.NetParameter())
+def parse_net(source: str) -> Any:
+    return text_format.Parse(source, caffe_pb2.NetParameter())
 
 
 def read_net(path: Path, result: str = "scores") -> Any:
@@ -148,9 +149,9 @@ def solver(options: Any, net: Any, device: Device) -> Any:
 
 def _read(path: Path, parameters: Any) -> Any:
     try:
-        return text_format.Parse(path.read_text(encoding="utf-8-sig"), parameters)
-    except (text_format.ParseError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}:{error} Correct the file, and save it as UTF-8.") from None
+        return text_format.Parse(text.read(path), parameters)
+    except text_format.ParseError as error:
+        raise InputError(f"{path}:{error} Correct the file.") from None
 
 
 @contextmanager

@@ -9,20 +9,22 @@ from typing import Any
 from google.protobuf import text_format
 
 from densegcrf.data.samples import Samples
-from densegcrf.nets import caffemodel
+from densegcrf.nets import caffemodel, streams
 from densegcrf.nets.resnet import Top, caffe, layers
-from densegcrf.nets.streams import Model
 from densegcrf.recipes import Recipe
+from densegcrf.runs.settings import Settings
 from densegcrf.tasks import IGNORE
 
+_LOSSES = {"softmax": ("SoftmaxWithLoss", "InfogainLoss")}  # Without class weights, and with them.
 
-def train_net(model: Model, samples: Samples) -> Any:
+
+def train_net(settings: Settings, samples: Samples) -> Any:
     """Phase 1 trains the unary stream. Phase 2 freezes it, and trains the pairwise stream.
 
     The blob "loss" is that of the net's last scores. Wherever the unary stream learns, each of its
     resolutions has a loss as well.
     """
-    recipe, net = model.recipe, caffe.NetSpec()
+    recipe, net = settings.recipe, caffe.NetSpec()
     options = dataclasses.asdict(samples)
     names = ["data", "label"]
     if recipe.class_weights:
@@ -38,26 +40,26 @@ def train_net(model: Model, samples: Samples) -> Any:
         net[name] = top
 
     def loss(scores: Top) -> Top:
-        layer = layers.InfogainLoss if recipe.class_weights else layers.SoftmaxWithLoss
+        layer = getattr(layers, _LOSSES[settings.task.kind.loss][bool(recipe.class_weights)])
         return layer(scores, *tops[1:], loss_param={"ignore_label": IGNORE})
 
-    has_crf = recipe.joint or (samples.phase == 2 and recipe.crf != "none")
+    has_crf = recipe.joint or (samples.phase == 2 and recipe.crf_kind is not None)
     frozen = has_crf and not recipe.joint
-    unary, *single = model.unary_stream(net, frozen)
+    unary, *single = streams.unary_stream(settings, net, frozen)
     for resolution, scores in zip(recipe.resolutions, () if frozen else single):
         net[f"loss_res{resolution!r}".replace(".", "")] = loss(scores)
-    net.loss = loss(model.crf(net, unary) if has_crf else unary)
-    return _named(model, net)
+    net.loss = loss(streams.crf(settings, net, unary) if has_crf else unary)
+    return _named(settings, net)
 
 
-def deploy_net(model: Model) -> Any:
-    net, crop = caffe.NetSpec(), model.recipe.crop
+def deploy_net(settings: Settings) -> Any:
+    net, crop = caffe.NetSpec(), settings.recipe.crop
     net.data = layers.Input(shape={"dim": [1, 3, crop, crop]})
-    model.crf(net, model.unary_stream(net, frozen=False)[0])
-    return _named(model, net)
+    streams.crf(settings, net, streams.unary_stream(settings, net, frozen=False)[0])
+    return _named(settings, net)
 
 
-def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str, gpu: bool) -> str:
+def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str, gpu: bool) -> Any:
     iterations = recipe.iterations[phase - 1]
     parameters = caffe.proto.caffe_pb2.SolverParameter(
         net=net_file,
@@ -80,12 +82,12 @@ def solver(recipe: Recipe, phase: int, net_file: str, snapshot_prefix: str, gpu:
         # Caffe clips the batch's summed gradient. Without this, the first steps of a small batch
         # ruin the ImageNet features.
         parameters.clip_gradients = recipe.clip * recipe.batch
-    return str(text_format.MessageToString(parameters))
+    return parameters
 
 
-def _named(model: Model, spec: Any) -> Any:
+def _named(settings: Settings, spec: Any) -> Any:
     net = spec.to_proto()
-    net.name = caffemodel.net_name(model.conventions)
+    net.name = caffemodel.net_name(settings.conventions)
     return net
 
 

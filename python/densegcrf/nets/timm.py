@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 from pathlib import Path
 from typing import Any, Mapping
 
 import numpy as np
 
+from densegcrf.data import text
 from densegcrf.errors import InputError
 from densegcrf.nets import resnet
 from densegcrf.nets.caffemodel import Weights
@@ -67,15 +66,11 @@ def _layers(tensors: Mapping[str, Any], backbone: Backbone, source: str) -> dict
 def _conventions(weights: Path) -> Conventions:
     """As the config.json beside the weights says, or else ImageNet's usual mean and deviation."""
     path = weights.with_name("config.json")
-    with contextlib.suppress(FileNotFoundError):
-        try:
-            stored = json.loads(path.read_text(encoding="utf-8-sig")).get("pretrained_cfg")
-            if stored:
-                mean, std = (np.reshape(stored[key], 3) * 255.0 for key in ("mean", "std"))
-                return Conventions(tuple(mean.round(6).tolist()), tuple(std.round(6).tolist()))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(
-                f"can't read the mean and std in {path} ({error!r}). Restore the file, or delete "
-                "it to use ImageNet's."
-            ) from None
-    return Conventions()
+    remedy = "Restore its mean and std, or delete it to use ImageNet's."
+    return text.read_json(path, Conventions, remedy, _in_levels) if path.exists() else Conventions()
+
+
+def _in_levels(config: dict[str, Any]) -> dict[str, Any]:
+    stored = config.get("pretrained_cfg") or {}
+    keys = ("mean", "std") if stored else ()
+    return {key: (np.reshape(stored[key], 3) * 255.0).round(6).tolist() for key in keys}

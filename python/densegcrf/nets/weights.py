@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable
+from typing import Any, Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, resnet, timm
 from densegcrf.nets.caffemodel import Weights
-from densegcrf.nets.streams import EMBEDDINGS, PAIRWISE_SUFFIX, Model
+from densegcrf.nets.parameters import owners
+from densegcrf.nets.streams import EMBEDDINGS, PAIRWISE_SUFFIX
 from densegcrf.recipes import BACKBONES, DEEPLAB, Backbone, Conventions, Recipe
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from densegcrf.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 # The norm of the pairwise matrix over lambda, before training. At zero the embeddings have no
@@ -57,62 +57,48 @@ def fill_backbones(net: Any, backbone: Backbone, weights: Weights | None) -> Non
     )
 
 
-def fill_unary(net: Any, stream: Any, model: Model, weights: Weights) -> None:
+def fill_unary(net: Any, stream: Any, settings: Settings, weights: Weights) -> None:
     """Fills the layers of the unary `stream`, classifier included, or refuses."""
-    if f"{model.task.head}_c{len(model.task.head_rates)}" in weights.layers:
+    if f"{settings.task.head}_c{len(settings.task.head_rates)}" in weights.layers:
         raise InputError(f"{weights.source} has a larger classifier than this task. Use --weights.")
-    params = net.params
-    # The copies at other resolutions share the first one's parameters.
-    owners = {
-        (layer.param and layer.param[0].name) or layer.name: layer.name
-        for layer in stream.layer[::-1]
-        if layer.name in params
-    }
-    backbone = BACKBONES[model.recipe.backbone]
-    caffemodel.fill(net, _without_biases(weights, backbone), list(owners.values())[::-1])
-    log.info(f"Loaded all {len(owners)} unary layers from {weights.source}.")
+    names = [layer.name for layer in owners(stream.layer, net.params)]
+    caffemodel.fill(net, _without_biases(weights, BACKBONES[settings.recipe.backbone]), names)
+    log.info(f"Loaded all {len(names)} unary layers from {weights.source}.")
 
 
-def keep_body(net: Any, trained: Weights, model: Model) -> None:
+def keep_body(net: Any, trained: Weights, settings: Settings) -> None:
     """Fills every layer but the two streams' last with a trained net's weights, if they fit."""
     fitting = [
         name
         for name, blobs in net.params.items()
-        if not name.startswith((model.task.head, EMBEDDINGS))
+        if not name.startswith((settings.task.head, EMBEDDINGS))
         and [tuple(blob.shape) for blob in blobs] == [a.shape for a in trained.layers.get(name, ())]
     ]
     caffemodel.fill(net, trained, fitting)
 
 
 def keep_heads(
-    net: Any, trained: Weights, model: Model, labels: dict[int, int] | None, same_crf: bool
+    net: Any, trained: Weights, settings: Settings, labels: dict[int, int] | None, same_crf: bool
 ) -> None:
     """Keeps what a trained classifier and CRF know of each class. `labels` gives the class's old
     label; without it, the classes are the old ones if they are as many."""
-    task, recipe, params = model.task, model.recipe, net.params
+    task, recipe, params = settings.task, settings.recipe, net.params
     count = len(task.classes)
     old_count = len(trained.layers.get(f"{task.head}_c0", [()])[0])
     if labels is None:
         labels = {label: label for label in range(count * (count == old_count))}
-    new, old = list(labels), list(labels.values())
-    same_classes = new == old and len(new) == count == old_count
-    kept = []
-    for name in (*(f"{task.head}_c{index}" for index in range(len(task.head_rates))), EMBEDDINGS):
-        arrays = trained.layers.get(name, ()) if name in params else ()
-        by_label = name != EMBEDDINGS or recipe.crf == "dense"
-        for blob, array in zip(params.get(name, ()), arrays):
-            if blob.data.shape[1:] != array.shape[1:] or (name == EMBEDDINGS and not same_crf):
-                break
-            if by_label and new and len(array) * count == blob.num * old_count:
-                rows = blob.data.reshape(-1, count, *array.shape[1:])
-                rows[:, new] = array.reshape(-1, old_count, *array.shape[1:])[:, old]
-            elif blob.num == len(array) and (
-                same_classes or (recipe.crf == "potts" and not by_label)
-            ):
-                blob.data[...] = array
-            else:
-                break
-            kept.append(name)
+    new, old, kept = list(labels), list(labels.values()), []
+    heads = {f"{task.head}_c{index}": 1 for index in range(len(task.head_rates))}
+    if recipe.crf_kind and same_crf:
+        heads[EMBEDDINGS] = recipe.crf_kind.label_axes
+    for name, axes in heads.items():
+        for blob, array in zip(params[name], trained.layers.get(name, ())):
+            rest, fits = array.shape[1:], blob.num * old_count**axes == len(array) * count**axes
+            if fits and blob.data.shape[1:] == rest and (new or not axes):
+                rows = np.moveaxis(blob.data.reshape(-1, *[count] * axes, *rest), 0, -1)
+                before = np.moveaxis(array.reshape(-1, *[old_count] * axes, *rest), 0, -1)
+                rows[np.ix_(*[new] * axes)] = before[np.ix_(*[old] * axes)]
+                kept.append(name)
     fates = [
         f"{title} {'is kept' if name in kept else 'starts anew'}"
         for title, name in (("classifier", f"{task.head}_c0"), ("CRF", EMBEDDINGS))
@@ -153,17 +139,12 @@ def calibrate_pairwise(net: Any, inputs: Iterable[NDArray[np.float32]], recipe: 
 
     `net` ends in that head.
     """
-    norms = []
-    for data in inputs:
-        values = net.forward(data=data[None])[EMBEDDINGS][0].astype(float)
-        if recipe.crf == "dense":
-            embeddings = values.reshape(recipe.dimension, -1)
-            norms.append(np.linalg.eigvalsh(embeddings @ embeddings.T)[-1])
-        else:
-            norms.append(2 * abs(values).sum(0).mean())
-    if not 0 < np.mean(norms) < np.inf:
-        raise InputError(
-            "the pairwise stream sees nothing in these photos. Check them, and --weights."
-        )
-    scale = START_STIFFNESS * recipe.lam / np.mean(norms)
-    net.params[EMBEDDINGS][0].data[...] *= np.sqrt(scale) if recipe.crf == "dense" else scale
+    kind = recipe.crf_kind
+    assert kind
+    outputs = (net.forward(data=data[None])[EMBEDDINGS][0].astype(float) for data in inputs)
+    norm = np.mean([kind.norm(values, recipe) for values in outputs])
+    if not 0 < norm < np.inf:
+        raise InputError("the pairwise stream sees nothing. Check the photos, and --weights.")
+    net.params[EMBEDDINGS][0].data[...] *= (START_STIFFNESS * recipe.lam / norm) ** (
+        1 / kind.degree
+    )

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import logging
 import os
 from collections import Counter, defaultdict
-from typing import Iterable, Mapping, Sequence
+from typing import Iterable, List, Mapping, Sequence
+
+import msgspec
 
 from densegcrf import atomic
+from densegcrf.data import text
 from densegcrf.data.dataset import Content, Dataset
 from densegcrf.data.lists import Pair, read_list
 from densegcrf.errors import InputError
@@ -18,19 +20,22 @@ from densegcrf.runs.run import Run
 log = logging.getLogger(__name__)
 
 
+class _Record(msgspec.Struct):
+    training: List[Content]
+    inherited: List[str]
+
+
 def record(run: Run, data: Dataset, inherited: Iterable[str]) -> None:
     """`inherited` has the photos that the run's first weights were trained on."""
-    training = [data.contents[pair] for pair in data.training]
-    stored = {"training": training, "inherited": sorted(inherited)}
-    atomic.write_text(run.contents_file, json.dumps(stored) + "\n")
+    stored = _Record([data.contents[pair] for pair in data.training], sorted(inherited))
+    atomic.write_text(run.contents_file, msgspec.json.encode(stored).decode() + "\n")
 
 
 def in_trained_order(run: Run, data: Dataset) -> list[Pair]:
     """The training pairs, which must be those that the run started on, wherever they are now."""
     if not run.contents_file.exists():
         return _checked_by_name(run, data.training)
-    trained, _ = _read(run)
-    now = [data.contents[pair] for pair in data.training]
+    trained, now = _read(run).training, [data.contents[pair] for pair in data.training]
     if Counter(now) != Counter(trained):
         known, photos = set(trained), {photo for photo, _ in trained}
         changed = [pair for pair, content in zip(data.training, now) if content not in known]
@@ -51,8 +56,8 @@ def seen_by(run: Run, contents: Mapping[Pair, Content]) -> set[str]:
     """The photos that the run learned from. One in format 1 or 2 knows only their paths, so
     for it they are looked for among these pairs."""
     if run.contents_file.exists():
-        trained, inherited = _read(run)
-        return {*inherited, *(photo for photo, _ in trained)}
+        stored = _read(run)
+        return {*stored.inherited, *(photo for photo, _ in stored.training)}
     if not run.training_list.exists():
         return set()
     paths = {pair.image.resolve() for pair in read_list(run.training_list)}
@@ -65,12 +70,8 @@ def count_seen(run: Run, contents: Mapping[Pair, Content]) -> int:
     return sum(photo in seen for photo, _ in contents.values())
 
 
-def _read(run: Run) -> tuple[list[Content], list[str]]:
-    try:
-        stored = json.loads(run.contents_file.read_text(encoding="utf-8-sig"))
-        return [(photo, labels) for photo, labels in stored["training"]], list(stored["inherited"])
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"can't read {run.contents_file}: {error}. Restore the file.") from None
+def _read(run: Run) -> _Record:
+    return text.read_json(run.contents_file, _Record, "Restore the file.")
 
 
 def _checked_by_name(run: Run, pairs: list[Pair]) -> list[Pair]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from densegcrf import atomic
-from densegcrf.metrics import metric_for
 from densegcrf.runs import logs
-from densegcrf.runs.run import PHASES, Run
+from densegcrf.runs.run import Run
 
 
 def plot(run: Run, control: Run | None = None) -> None:
@@ -16,12 +15,9 @@ def plot(run: Run, control: Run | None = None) -> None:
 
     figure = Figure(figsize=(9, 3), layout="constrained")
     losses, scores = figure.subplots(1, 2, sharex=True, subplot_kw={"xlabel": "iteration"})
-    lines = [(run, phase, f"phase {phase}") for phase in PHASES]
-    start = len(logs.read(run.log(1)))
-    for index, (source, phase, label) in enumerate(
-        lines + [(control, 2, "control")] * bool(control)
-    ):
-        assert source
+    start, sources = len(logs.read(run.log(1))), [run, run, control]
+    lines = zip(filter(None, sources), (1, 2, 2), ("phase 1", "phase 2", "control"))
+    for index, (source, phase, label) in enumerate(lines):
         offset, style = start * (phase - 1), {"color": f"C{index}", "label": label}
         loss = np.array(logs.read(source.log(phase)))
         if len(loss):
@@ -32,9 +28,7 @@ def plot(run: Run, control: Run | None = None) -> None:
         if len(score):
             scores.plot(offset + score[:, 0], score[:, 1], marker="o", **style)
     losses.set_title("training loss")
-    scores.set_title(
-        f"{metric_for(run.settings().task).title} on a sample of the validation images"
-    )
+    scores.set_title(f"{run.settings().task.kind.title} on a sample of the validation images")
     if losses.lines:
         losses.legend()
     scores.set_visible(bool(scores.lines))

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from densegcrf.data.dataset import Dataset
 from densegcrf.errors import InputError
 from densegcrf.recipes import BACKBONES, Recipe
 from densegcrf.runs.run import Run
 from densegcrf.runs.settings import Settings
+from densegcrf.tasks import Task
 
 
-def unary_file(phase1: Path, data: Dataset, recipe: Recipe) -> Path:
+def unary_file(phase1: Path, task: Task, recipe: Recipe) -> Path:
     """The weights that stand in for phase 1."""
     if not phase1.is_dir():
-        if not phase1.is_file():
-            raise InputError(
-                f"{phase1} doesn't exist. Give --phase1 a run folder or a .caffemodel."
-            )
         return phase1
     source = Run(phase1)
     theirs = source.settings()
     for name, old, new in (
-        ("classes", theirs.task.classes, data.task.classes),
+        ("classes", theirs.task.classes, task.classes),
         ("backbone", theirs.recipe.backbone, recipe.backbone),
         ("resolutions", theirs.recipe.resolutions, recipe.resolutions),
     ):
@@ -57,11 +54,15 @@ def digest(path: Path | str | None) -> str:
     return hashlib.sha256(Path(str(path)).read_bytes()).hexdigest()[:16]
 
 
+def is_trained(weights: str) -> bool:
+    """Whether this file is named as a run's or an export's weights are."""
+    return bool(re.fullmatch(r"(initial|weights|phase[12]\w*)\.caffemodel", Path(weights).name))
+
+
 def run_of(weights: Path | str | None) -> Run | None:
     """The run or export that holds this .caffemodel."""
-    path = Path(weights or "")
-    runs = map(Run, list(path.parents)[:2] if path.suffix == ".caffemodel" else [])
-    return next((run for run in runs if run.holds(path)), None)
+    folders = list(Path(str(weights)).parents)[:2] if is_trained(str(weights)) else []
+    return next((run for run in map(Run, folders) if run.settings_file.is_file()), None)
 
 
 def kept_labels(old: Settings | None, classes: tuple[str, ...]) -> dict[int, int] | None:

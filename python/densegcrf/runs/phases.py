@@ -1,65 +1,49 @@
-"""Drives the two phases through pycaffe."""
+"""The two phases, with their logs, validation, snapshots and stopping, over any engine."""
 
 from __future__ import annotations
 
 import logging
-import os
+import math
 import signal
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import Callable, Iterator, NamedTuple, Sequence
+from contextlib import contextmanager
+from typing import Callable, Iterator, Sequence
 
 from tqdm import tqdm
 
 from densegcrf.errors import TrainingError
-from densegcrf.runs import logs
+from densegcrf.runs import curves, logs
+from densegcrf.runs.engine import Engine, Trainer
 from densegcrf.runs.run import PHASES, Run
-from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
-from densegcrf.training import snapshots
-from densegcrf.training.stepper import Stepper
 
 log = logging.getLogger(__name__)
 _SNAPSHOT_SECONDS = 600
-
-
-class Watch(NamedTuple):
-    """What to do a few times in each phase, and at its end.
-
-    Attributes:
-        score: Validates, given the phase and its stepper.
-        logged: Is called once the logs have that score.
-    """
-
-    score: Callable[[int, Stepper], float] | None = None
-    logged: Callable[[], None] = lambda: None
+Validation = Callable[[int, Trainer], float]  # Scores the present weights, given the phase.
 
 
 def train(
-    run: Run, device: Device, watch: Watch | None = None, phases: Sequence[int] = PHASES
+    run: Run, engine: Engine, validate: Validation | None = None, phases: Sequence[int] = PHASES
 ) -> None:
     """Trains whatever is left of a generated run, from its latest snapshot. Rank 0 calls this."""
     with run.locked():
         for phase in filter(run.finished, phases):
             log.info(f"Phase {phase} has finished already, in {run.finished(phase)}.")
-        for phase in run.unfinished():
-            if phase in phases:
-                TEAM.announce((run.folder, phase))
-                with _stepping(run, phase, device) as stepper:
-                    _lead(run, phase, stepper, watch or Watch())
+        for phase in (phase for phase in run.unfinished() if phase in phases):
+            TEAM.announce((run.folder, phase))
+            with _training(run, phase, engine) as trainer:
+                _lead(run, phase, trainer, validate)
 
 
-def follow(device: Device) -> None:
+def follow(engine: Engine) -> None:
     """The other ranks help with each phase that rank 0 announces, until it announces None."""
     with _deferred_signals() as signals:
         for folder, phase in iter(TEAM.announce, None):
-            with _stepping(Run(folder), phase, device) as stepper:
-                stopping = False
-                while stepper.solver.iter < stepper.options.max_iter and not stopping:
-                    stopping = stepper.step(signals)[1]
+            with _training(Run(folder), phase, engine) as trainer:
+                while trainer.iteration < trainer.total and not trainer.step(signals)[1]:
+                    pass
 
 
 def validation_count(iterations: int) -> int:
@@ -68,69 +52,57 @@ def validation_count(iterations: int) -> int:
 
 
 @contextmanager
-def _stepping(run: Run, phase: int, device: Device) -> Iterator[Stepper]:
-    with _working_in(run.folder), closing(Stepper(run, phase, device)) as stepper:
+def _training(run: Run, phase: int, engine: Engine) -> Iterator[Trainer]:
+    with engine.trainer(run, phase) as trainer:
         try:
-            yield stepper
+            yield trainer
         except (ValueError, RuntimeError) as error:  # The CRF layers' errors are of these types.
-            raise TrainingError(
-                f"phase {phase}, iteration {stepper.solver.iter}: {error}"
-            ) from error
+            raise TrainingError(f"phase {phase}, iteration {trainer.iteration}: {error}") from error
         except OSError as error:
-            kept = snapshots.latest_iteration(run, phase)
             raise TrainingError(
                 f"can't write to {run.folder}: {error.strerror}. Once that is mended, the same "
-                f"command resumes phase {phase} at iteration {kept}."
+                f"command resumes phase {phase} at iteration {run.latest_snapshot(phase)[0]}."
             ) from error
 
 
-def _lead(run: Run, phase: int, stepper: Stepper, watch: Watch) -> None:
-    solver, total, interval = stepper.solver, stepper.options.max_iter, stepper.options.snapshot
-    if solver.iter:
-        log.info(f"Resuming phase {phase} at iteration {solver.iter}")
-    logs.rewind(run.log(phase), "iteration,loss,seconds", solver.iter)
-    logs.rewind(run.validation_log(phase), "iteration,score", solver.iter)
-    count = validation_count(total)
+def _lead(run: Run, phase: int, trainer: Trainer, validate: Validation | None) -> None:
+    done, total, count = trainer.iteration, trainer.total, validation_count(trainer.total)
+    if done:
+        log.info(f"Resuming phase {phase} at iteration {done}")
+    logs.rewind(run.log(phase), "iteration,loss,seconds", done)
+    logs.rewind(run.validation_log(phase), "iteration,score", done)
     checkpoints = {total * part // count for part in range(1, count + 1)}
-    progress = tqdm(
-        desc=f"phase {phase}",
-        initial=solver.iter,
-        total=total,
-        mininterval=0.5 if sys.stderr.isatty() else 30,
-        smoothing=0.05,
-    )
+    pause = 0.5 if sys.stderr.isatty() else 30
+    progress = tqdm(None, f"phase {phase}", total, initial=done, mininterval=pause, smoothing=0.05)
     shown: dict[str, str] = {}
     average, saved, stopping = None, time.monotonic(), False
     with progress, _deferred_signals() as signals:
-        while solver.iter < total and not stopping:
+        while done < total and not stopping:
             started = time.perf_counter()
-            loss, stopping = stepper.step(signals)
-            seconds = time.perf_counter() - started
-            logs.append(run.log(phase), f"{solver.iter},{loss:.6g},{seconds:.3f}")
-            if solver.iter in checkpoints and not stopping:
-                if watch.score:
-                    score = watch.score(phase, stepper)
-                    logs.append(run.validation_log(phase), f"{solver.iter},{score:.6g}")
+            (loss, stopping), done = trainer.step(signals), trainer.iteration
+            if not math.isfinite(loss):
+                raise TrainingError(f"the loss is {loss}. Lower the learning rate.")
+            logs.append(run.log(phase), f"{done},{loss:.6g},{time.perf_counter() - started:.3f}")
+            if done in checkpoints and not stopping:
+                if validate:
+                    score = validate(phase, trainer)
+                    logs.append(run.validation_log(phase), f"{done},{score:.6g}")
                     shown["validation"] = f"{score:.3f}"
-                watch.logged()
-            due = (
-                interval and solver.iter % interval == 0
-            ) or time.monotonic() > saved + _SNAPSHOT_SECONDS
-            if due or stopping or solver.iter >= total:
-                stepper.check_weights()
-                if solver.iter < total:
-                    snapshots.save(run, phase, solver, stepper.prefix)
-                else:
-                    snapshots.finish(run, phase, stepper.plain_net())
+                if done < total:
+                    curves.plot(run)
+            due = trainer.interval and done % trainer.interval == 0
+            if done < total and (due or stopping or time.monotonic() > saved + _SNAPSHOT_SECONDS):
+                trainer.save()
                 saved = time.monotonic()
             average = loss if average is None else 0.95 * average + 0.05 * loss
-            progress.set_postfix(shown, loss=f"{average:.3f}", refresh=False)
-            progress.update()
-        if not run.weights(phase).exists() and solver.iter >= total:  # `max_iter` was lowered.
-            snapshots.finish(run, phase, stepper.plain_net())
+            if not stopping:  # The terminal may have gone.
+                progress.set_postfix(shown, loss=f"{average:.3f}", refresh=False)
+                progress.update()
+        if done >= total:
+            trainer.save()
     if stopping or signals:
         raise KeyboardInterrupt(
-            f"saved phase {phase} at iteration {solver.iter}; the same command resumes"
+            f"saved phase {phase} at iteration {done}; the same command resumes"
         )
 
 
@@ -150,14 +122,3 @@ def _deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-@contextmanager
-def _working_in(folder: Path) -> Iterator[None]:
-    """Caffe reads the solvers' paths from the current folder."""
-    before = Path.cwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(before)

@@ -10,15 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
-import filelock
-
-from densegcrf import atomic
+from densegcrf import atomic, ownership
 from densegcrf.errors import InputError
-from densegcrf.runs.settings import TRAINING_LIST, Settings
+from densegcrf.runs.settings import Settings
 from densegcrf.runtime.launch import shell_command
 
 log = logging.getLogger(__name__)
 PHASES = (1, 2)
+TRAINING_LIST = "train.txt"
 
 
 def caffe_train(words: list[str], gpu: int | None) -> str:
@@ -48,7 +47,7 @@ class Run:
         self.curves = self.folder / "curves.png"
         self.report = self.folder / "report.html"
         self.dense_crf_file = self.folder / "dense_crf.json"
-        self._lock_file = self.folder / ".lock"
+        self.control = self.folder / "control"
 
     def train_net(self, phase: int) -> Path:
         return self.folder / f"phase{phase}_train.prototxt"
@@ -83,11 +82,6 @@ class Run:
         phases = () if self.finished(2) else self.settings().phases
         return [phase for phase in phases if not self.finished(phase)]
 
-    def holds(self, weights: Path) -> bool:
-        """Whether this is a run or an export, and that file one of its own."""
-        ours = re.fullmatch(r"initial|weights|phase[12](_iter_\d+)?", weights.stem)
-        return bool(ours) and self.settings_file.is_file()
-
     def final_weights(self) -> Path:
         """Those to predict with, in a run or in an export."""
         self.settings()
@@ -109,8 +103,7 @@ class Run:
 
     def _unfinished(self, phase: int) -> InputError:
         remedy = "Run its `densegcrf train` command again to resume it."
-        states = self.caffe_output.glob(f"phase{phase}_iter_*.solverstate")
-        for state in sorted(states, key=lambda path: (len(path.name), path.name))[-1:]:
+        if state := self.latest_snapshot(phase, stock=True)[1]:
             remedy = f"Resume it with:\n  {self._caffe_train(phase, '--snapshot', [state], None)}"
         return InputError(f"{self.folder} hasn't finished phase {phase}. {remedy}")
 
@@ -123,7 +116,7 @@ class Run:
         return Settings.read(self.settings_file)
 
     def check_fits(self, settings: Settings) -> None:
-        """Refuses a folder that holds anything but a run with these very settings."""
+        """Refuses a run with other settings."""
         if self.settings_file.exists():
             changes = self.settings().differences(settings)
             if changes:
@@ -131,21 +124,21 @@ class Run:
                     f"{self.folder} holds a run with other settings: {'; '.join(changes)}. "
                     "Repeat its settings to resume it, or choose another --out."
                 )
-        elif self.folder.exists() and any(path.name[0] != "." for path in self.folder.iterdir()):
-            raise InputError(f"{self.folder} is neither empty nor a run. Choose another --out.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self._lock_file).acquire(timeout=0)
-        except filelock.Timeout:
-            raise InputError(
-                f"another process is training in {self.folder}. Wait for it, or stop it."
-            ) from None
-        with lock:
+        with ownership.claimed(self.folder, "run"):
             atomic.sweep(self.snapshots)
             yield
+
+    def latest_snapshot(self, phase: int, stock: bool = False) -> tuple[int, Path | None]:
+        """Its iteration, and its solver state."""
+        states = (self.caffe_output if stock else self.snapshots).glob(
+            f"phase{phase}_iter_*.solverstate"
+        )
+        return max(
+            ((int(path.stem.rpartition("_")[2]), path) for path in states), default=(0, None)
+        )
 
     def stock_commands(self, gpu: int | None) -> list[str]:
         """Shell commands that train both phases with the stock caffe binary, from any folder."""

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from densegcrf.data.samples import Samples
-from densegcrf.errors import InputError
+from densegcrf.data import text
 from densegcrf.recipes import FORMAT_1, Conventions, Recipe
 from densegcrf.tasks import Task
 
 FORMAT = 3
-TRAINING_LIST = "train.txt"
 # How formats 1 and 2 read files.
 _OLD_READING: dict[str, Any] = {
     "levels": (0, 65535),
@@ -43,23 +41,8 @@ class Settings:
 
     @classmethod
     def read(cls, path: Path) -> Settings:
-        try:
-            stored = json.loads(path.read_text(encoding="utf-8-sig"), object_hook=_with_tuples)
-            version = stored.pop("format")
-            if version == 1:
-                stored = _from_format_1(stored)
-            elif version not in (2, FORMAT):
-                raise ValueError(f"its format is {version!r}, and this densegcrf's is {FORMAT}")
-            names = (field.name for field in dataclasses.fields(Conventions))
-            conventions = {name: stored.pop(name) for name in names}
-            task = Task(**{**({} if version == FORMAT else _OLD_READING), **stored.pop("task")})
-            recipe = Recipe(**stored.pop("recipe"))
-            return cls(task, recipe, conventions=Conventions(**conventions), **stored)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(
-                f"can't read {path} ({type(error).__name__}: {error}). Restore the file, or "
-                "upgrade densegcrf if a newer one wrote it."
-            ) from None
+        remedy = "Restore the file, or upgrade densegcrf if a newer one wrote it."
+        return text.read_json(path, cls, remedy, _upgraded)
 
     def to_json(self) -> str:
         values = dataclasses.asdict(self)
@@ -97,40 +80,22 @@ class Settings:
         mine, theirs = self._choices(), other._choices()
         return len(sizes) == 1 and all(mine[name] == theirs[name] for name in names)
 
-    def samples(self, phase: int, source: str = TRAINING_LIST) -> Samples:
-        return Samples(
-            source=source,
-            class_count=len(self.task.classes),
-            crop=self.recipe.crop,
-            scales=self.recipe.scales,
-            mean=self.conventions.mean,
-            std=self.conventions.std,
-            seed=self.recipe.seed,
-            phase=phase,
-            bgr=self.conventions.bgr,
-            **Samples.reading(self.task),
-        )
-
     def _choices(self) -> dict[str, Any]:
         values = json.loads(json.dumps(dataclasses.asdict(self)))
         del values["conventions"], values["source_digest"], values["saturation"]
         return {**values.pop("task"), **values.pop("recipe"), **values}
 
 
-def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its prototxts name the user's own list, and its recipe had fewer choices."""
-    fixed = {
-        "resolutions": (1.0,),
-        "crf": "dense",
-        "joint": False,
-        "clip": 5.0,
-        "pairwise_rates": (1.0, 1.0),
-    }
-    del stored["source"]
-    return {**dataclasses.asdict(FORMAT_1), **stored, "recipe": {**fixed, **stored["recipe"]}}
-
-
-def _with_tuples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_tuples(item) for key, item in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """Any format's fields, as today's `Settings` has them."""
+    version = stored["format"]
+    if version not in (1, 2, FORMAT):
+        raise ValueError(f"its format is {version!r}, and this densegcrf's is {FORMAT}")
+    if version == 1:  # Its recipe had fewer choices.
+        fixed = {"resolutions": [1], "crf": "dense", "joint": False, "clip": 5}
+        recipe = {**fixed, "pairwise_rates": [1, 1], **stored["recipe"]}
+        stored = {**dataclasses.asdict(FORMAT_1), **stored, "recipe": recipe}
+    if version < 3:
+        stored["task"] = {**_OLD_READING, **stored["task"]}
+    names = (field.name for field in dataclasses.fields(Conventions))
+    return {**stored, "conventions": {name: stored[name] for name in names}}

@@ -11,7 +11,7 @@ from typing import Callable, Iterable
 
 _FINISHED = ".finished"
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -47,16 +47,13 @@ def make_once(folder: Path, make: Callable[[Path], None]) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(f"{folder}.lock")
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except filelock.Timeout:
-        _log.warning("Waiting for another densegcrf set-up to finish...")
-        lock.acquire()
-    try:
+        log.warning("Waiting for another densegcrf set-up to finish...")
+        held = lock.acquire()
+    with held:
         if not is_finished(folder):
-            if folder.exists():
-                shutil.rmtree(folder)
+            shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             make(folder)
             (folder / _FINISHED).touch()
-    finally:
-        lock.release()

@@ -9,9 +9,10 @@ import shlex
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import Any, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densegcrf.core.dense import solve
 from densegcrf.core.sparse import solve_sparse
@@ -19,9 +20,6 @@ from densegcrf.errors import SetupError
 from densegcrf.runtime import provision, team
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.pycaffe import quiet_caffe
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _BOUND = 1e-4
 # Caffe doesn't check that this layer's kernel was launched, so a wrong build shows in its result.

@@ -17,7 +17,7 @@ _NO_CODE = (98, 209, 222)
 _CUDA_CAFFE = "name a CUDA build of Caffe with `densegcrf setup --caffe PATH`"
 _OR_CPU = "To use the CPU instead, give --gpu -1."
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Device:
             why_none = why_none or f"This Caffe is CPU-only: for a GPU, {_CUDA_CAFFE}."
             raise InputError(f"there is no GPU {gpu} to use. {why_none} {_OR_CPU}")
         if why_none and not TEAM.gpu_index:
-            _log.warning("Using the CPU. %s", why_none)
+            log.warning("Using the CPU. %s", why_none)
         return cls(None, "CPU", hardware.memory(), plain, why_none)
 
     def activate(self) -> None:
@@ -68,6 +68,9 @@ class Device:
         else:
             caffe.set_device(self.gpu)
             caffe.set_mode_gpu()
+
+
+CPU = Device.choose(-1)
 
 
 def is_cuda_build() -> bool:

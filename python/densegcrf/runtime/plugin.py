@@ -18,7 +18,7 @@ from densegcrf.runtime.toolchain import Toolchain
 
 LIBRARY = "libdensegcrf_caffe.so"
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def source_folder() -> Path:
@@ -78,7 +78,7 @@ def _identity(caffe: Caffe) -> bytes:
 def _build(caffe: Caffe, tools: Toolchain, folder: Path) -> None:
     import cmake
 
-    _log.info("Building the plugin (%s)", "a few minutes" if caffe.cuda else "about a minute")
+    log.info("Building the plugin (%s)", "a few minutes" if caffe.cuda else "about a minute")
     program = Path(cmake.CMAKE_BIN_DIR) / "cmake"
     settings = {
         "CAFFE_PREFIX": Path(caffe.library).parents[1],

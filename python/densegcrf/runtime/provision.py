@@ -23,7 +23,7 @@ PLATFORMS: Any = ["linux-64", "noarch"]
 # extension crashes beside Caffe's libprotobuf in the caffe binary.
 PIP_INSTALL = ("-I", "-m", "pip", "install", "--no-build-isolation", "--no-binary", "protobuf")
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def lock() -> Any:
@@ -59,7 +59,7 @@ def install(folder: Path) -> None:
     """Fills an empty folder with the locked environment."""
     if sys.version_info < (3, 10):
         raise SetupError("installing Caffe needs Python 3.10 or later. Install densegcrf there.")
-    _log.info("Installing Caffe (a 450 MB download, 2 GB on disk) in %s", folder)
+    log.info("Installing Caffe (a 450 MB download, 2 GB on disk) in %s", folder)
     locked, python = lock(), folder / "bin/python"
     install_conda(locked["conda"], folder)
     pins = folder / "requirements.txt"

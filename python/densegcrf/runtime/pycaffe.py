@@ -13,8 +13,10 @@ from densegcrf.errors import SetupError
 from densegcrf.runtime import discovery, plugin
 
 
-def open_plugin() -> ctypes.CDLL:
-    """Opening the library registers its layers. Opening it again does nothing."""
+def open_plugin(quiet: bool = True) -> ctypes.CDLL:
+    """The first call registers the layers, and if `quiet` has Caffe log nothing but errors."""
+    if quiet:
+        os.environ.setdefault("GLOG_minloglevel", "2")
     if not os.environ.get("DENSEGCRF_PLUGIN"):
         os.environ["DENSEGCRF_PLUGIN"] = str(_plugin_for_this_python())
     return ctypes.CDLL(os.environ["DENSEGCRF_PLUGIN"])
@@ -36,14 +38,13 @@ def _plugin_for_this_python() -> Path:
 
 def load_plugin() -> None:
     """Imports pycaffe, and registers the plugin's layers in it."""
-    open_plugin()
+    open_plugin(quiet=False)
     import caffe  # noqa: F401
 
 
 def quiet_caffe() -> Any:
     """pycaffe with the plugin. Unless it was imported before, Caffe logs nothing but errors."""
-    os.environ.setdefault("GLOG_minloglevel", "2")
-    load_plugin()
+    open_plugin()
     import caffe
 
     return caffe

@@ -19,7 +19,7 @@ from densegcrf.runtime.discovery import Caffe, linked_libraries
 # CMake reads these by itself.
 _FLAGS = ("CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX")
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def _architectures(nvcc: str) -> list[str]:
     chosen = set()
     for gpu in _numbers(text.replace(".", "") for text in hardware.gpus("compute_cap")):
         if gpu < known[0]:
-            _log.warning("A GPU here is sm_%d, which is too old for %s.", gpu, nvcc)
+            log.warning("A GPU here is sm_%d, which is too old for %s.", gpu, nvcc)
         else:
             chosen.add(max(target for target in known if target <= gpu))
     # Machine code runs on the later GPUs of its generation, which is its number's leading part.

@@ -1,1 +1,1 @@
-"""The run folder, the data layer, and the driver of the two phases."""
+"""Caffe as an engine: its data layer, its solver, and the files of a run that it reads."""

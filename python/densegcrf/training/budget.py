@@ -8,7 +8,7 @@ from typing import Any, Mapping
 
 from densegcrf.errors import InputError
 from densegcrf.nets.costs import Costs, product_rate
-from densegcrf.recipes import BACKBONES, Recipe
+from densegcrf.recipes import BACKBONES, PAIRWISE_CUTS, Recipe
 from densegcrf.runs.settings import Settings
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
@@ -16,7 +16,7 @@ from densegcrf.training.stepper import check_batch
 
 log = logging.getLogger(__name__)
 _DAY = 86400
-_MAX_FILE = 2**31  # Protobuf writes nothing larger.
+_MAX_FILE = 1.9e9  # Protobuf writes up to 2^31 bytes, and the backbones take the rest.
 
 
 def check(
@@ -27,15 +27,15 @@ def check(
 ) -> None:
     """`phases` has each unfinished phase's net, and the iterations that are left of it."""
     recipe, costs = settings.recipe, []
+    if kind := recipe.crf_kind:
+        backbone, classes = BACKBONES[recipe.backbone], len(settings.task.classes)
+        width = backbone.widths[PAIRWISE_CUTS.index(recipe.pairwise_cut)] * 4**backbone.bottleneck
+        if 4 * width * kind.depth(recipe) * classes**kind.label_axes > _MAX_FILE:
+            raise InputError(f"these weights wouldn't fit in a .caffemodel. {_smaller(recipe)}")
     for phase, (net, iterations) in phases.items():
         source = edited_in / f"phase{phase}_train.prototxt" if edited_in else "this net"
         cost = Costs.of(net, source, None if edited_in else _smaller(recipe))
         cost.check_scores(len(settings.task.classes), source)
-        if 4 * cost.weights >= _MAX_FILE:
-            raise InputError(
-                f"this net's weights take {4 * cost.weights / 1e9:.1f} GB, and a .caffemodel "
-                f"holds 2.1. {_smaller(recipe)}"
-            )
         costs.append((cost, iterations))
     if device is None:
         return

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from typing import Any
 
 import caffe
 import numpy as np
 
-from densegcrf.data.loader import Loader
-from densegcrf.data.samples import Samples, Share
+from densegcrf.data.loader import load
+from densegcrf.data.samples import Samples
 from densegcrf.recipes import STRIDE
 
 
@@ -27,7 +28,6 @@ class SegmentationData(caffe.Layer):
             top[2].reshape(1, 1, len(weights), len(weights))
             top[2].data[0, 0] = np.diag(weights)
         self._samples = Samples(**options)
-        self._loader: Loader | None = None
         self.seek()
         crop = self._samples.crop
         grid = len(range(0, crop, STRIDE))
@@ -35,15 +35,11 @@ class SegmentationData(caffe.Layer):
         top[1].reshape(1, 1, grid, grid)
 
     def seek(self, iteration: int = 0, batch: int = 1, share: range = range(1)) -> None:
-        """Stops the workers. From now on it gives this `share` of each batch, from `iteration`."""
-        if self._loader:
-            self._loader.close()
-        self._loader, self._start = None, iteration * len(share)
-        self._share = Share(self._samples, batch, share)
+        """Drops the workers. From now on it gives this `share` of each batch, from `iteration`."""
+        firsts = itertools.count(iteration * batch, batch)
+        self._loader = load(self._samples, (first + place for first in firsts for place in share))
 
     def forward(self, bottom: Any, top: Any) -> None:
-        if self._loader is None:
-            self._loader = Loader(self._share, self._start)
         top[0].data[0], top[1].data[0, 0] = next(self._loader)
 
     def reshape(self, bottom: Any, top: Any) -> None:

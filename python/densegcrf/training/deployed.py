@@ -12,7 +12,6 @@ from densegcrf import atomic
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, deploy, loading, prototxts
 from densegcrf.nets.caffemodel import Weights
-from densegcrf.nets.streams import Model
 from densegcrf.recipes import Conventions
 from densegcrf.runs.run import Run
 from densegcrf.runs.settings import Settings
@@ -91,8 +90,7 @@ def _reconciled(run: Run, trained: Any, conventions: Conventions) -> Any:
     edited = net and deploy.first_difference(net, trained)
     if edited:
         first, _, rest = path.read_text(encoding="utf-8-sig").partition("\n")
-        model = Model(settings.task, settings.recipe, settings.conventions, settings.saturation)
-        generated = prototxts.deploy_net(model)
+        generated = prototxts.deploy_net(settings)
         if f"{first}\n" == _stamp(rest) or not deploy.first_difference(net, generated):
             net = None
         elif deploy.first_difference(trained, generated):

@@ -12,16 +12,6 @@ from densegcrf.nets.loading import caffe_pb2
 from densegcrf.runs.run import Run
 
 
-def latest(run: Run, phase: int) -> Path | None:
-    """The solver state to resume from."""
-    return max(run.snapshots.glob(f"phase{phase}_iter_*.solverstate"), key=_iteration, default=None)
-
-
-def latest_iteration(run: Run, phase: int) -> int:
-    state = latest(run, phase)
-    return _iteration(state) if state else 0
-
-
 def save(run: Run, phase: int, solver: Any, prefix: str) -> None:
     """Writes a snapshot, and only then drops the one before. `prefix` is the solver's."""
     run.snapshots.mkdir(exist_ok=True)
@@ -56,12 +46,7 @@ def finish(run: Run, phase: int, net: Any) -> None:
 
 def _drop(run: Run, phase: int, keep: str = "") -> None:
     # States go first, so that none is ever left without its weights.
-    for old in sorted(run.snapshots.glob(f"phase{phase}_iter_*"), key=lambda path: path.suffix)[
-        ::-1
-    ]:
-        if old.stem != keep:
-            old.unlink()
-
-
-def _iteration(state: Path) -> int:
-    return int(state.stem.rpartition("_")[2])
+    for kind in ("solverstate", "caffemodel"):
+        for old in run.snapshots.glob(f"phase{phase}_iter_*.{kind}"):
+            if old.stem != keep:
+                old.unlink()

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Sized
 
 import numpy as np
 
 from densegcrf.errors import InputError, TrainingError
-from densegcrf.nets import caffemodel, loading, trial
+from densegcrf.nets import caffemodel, deploy, loading, trial
+from densegcrf.nets.network import CaffeNetwork
+from densegcrf.nets.parameters import learns, owners
 from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
 from densegcrf.training import snapshots
 
 log = logging.getLogger(__name__)
-_GPU_CHECK_INTERVAL = 100
+_GPU_CHECK_INTERVAL = 100  # There, checking the weights copies them all.
 
 
 class Stepper:
-    """Starts from the phase's latest snapshot. The current folder must be the run's.
+    """A `Trainer`. Until it is closed, the current folder is the run's, where its paths start.
 
     Attributes:
         options: The solver's prototxt. pycaffe shows little of it.
@@ -29,13 +34,22 @@ class Stepper:
     """
 
     def __init__(self, run: Run, phase: int, device: Device) -> None:
+        self._run, self._phase, self._device, self._stack = run, phase, device, ExitStack()
+        with self._stack:  # Undone at once only if the rest fails.
+            self._stack.callback(os.chdir, Path.cwd())
+            os.chdir(run.folder)
+            self._set_up(run, phase, device)
+            self._stack = self._stack.pop_all()
+
+    def _set_up(self, run: Run, phase: int, device: Device) -> None:
         self.options = loading.read_solver(run.solver(phase))
+        self.total, self.interval = self.options.max_iter, self.options.snapshot
         check_batch(self.options.iter_size)
         loading.check_solver(self.options, run.solver(phase))
         self._check_interval = 1 if device.gpu is None else _GPU_CHECK_INTERVAL
         self._share = TEAM.share(self.options.iter_size)
-        self._scratch = tempfile.TemporaryDirectory(prefix="densegcrf-")
-        self.prefix = f"{self._scratch.name}/link"
+        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="densegcrf-"))
+        self.prefix = f"{scratch}/link"
         net = self.layers = loading.read_net(run.folder / self.options.net, "loss")
         if net.layer[0].python_param.layer != "SegmentationData":
             raise InputError(
@@ -44,32 +58,26 @@ class Stepper:
             )
         self.solver = loading.solver(self._own_options(), net, device)
         params = self.solver.net.params
-        learners = [
-            layer
-            for layer in net.layer
-            if layer.name in params and (not layer.param or any(p.lr_mult for p in layer.param))
-        ]
-        # Each parameter once, though several resolutions share it.
-        owners = {
-            (layer.param and layer.param[0].name) or layer.name: layer for layer in learners[::-1]
-        }
-        self._learning = {layer.name: params[layer.name] for layer in reversed(owners.values())}
-        self._load(run, phase, [layer.name for layer in learners])
+        learners = [layer.name for layer in net.layer if layer.name in params and learns(layer)]
+        self._learning = {layer.name: params[layer.name] for layer in owners(net.layer, learners)}
+        self._load(run, phase, learners)
         self._losses = _record_losses(self.solver.net)
         self.solver.net.layers[0].seek(self.solver.iter, self.options.iter_size, self._share)
+        self._stack.callback(self.solver.net.layers[0].seek)
         if TEAM.size > 1:
             self.solver.add_callback(self._start_share, self._average_gradients)
 
+    @property
+    def iteration(self) -> int:
+        return int(self.solver.iter)
+
     def step(self, signals: Sized) -> tuple[float, bool]:
-        """Returns the batch's mean loss, and whether any rank has had `signals` by the end."""
         self._losses.clear()
         self.solver.step(1)
         totals = np.array([sum(self._losses), len(signals)], float)
         TEAM.add(totals)
         loss = totals[0] / self.options.iter_size
-        if not math.isfinite(loss):
-            raise TrainingError(f"the loss is {loss}. Lower the learning rate.")
-        if self.solver.iter % self._check_interval == 0:  # On a GPU, this copies every weight.
+        if math.isfinite(loss) and self.solver.iter % self._check_interval == 0:
             self.check_weights()
         return loss, bool(totals[1])
 
@@ -81,15 +89,26 @@ class Stepper:
                     f"the gradient of {name} isn't finite. Lower the learning rate."
                 )
 
-    def plain_net(self) -> Any:
-        """The net as its prototxt has it, with the solver's weights. Its file names no rewrite."""
-        net = loading.plain_net(self.layers, loading.caffe_pb2.TRAIN)
-        net.share_with(self.solver.net)
-        return net
+    def save(self) -> None:
+        self.check_weights()
+        if self.iteration < self.total:
+            snapshots.save(self._run, self._phase, self.solver, self.prefix)
+        else:  # From the net as its prototxt has it, so that the file names no rewrite.
+            net = loading.plain_net(self.layers, loading.caffe_pb2.TRAIN)
+            net.share_with(self.solver.net)
+            snapshots.finish(self._run, self._phase, net)
+
+    def network(self, unary: bool) -> CaffeNetwork:
+        settings = self._run.settings()
+        net = deploy.inference_net(self.layers, settings.recipe.crop)
+        fed = deploy.conventions_of(self.layers, settings.conventions)
+        network = CaffeNetwork(net, self.options.net, settings.task, fed, self._device, unary)
+        for part in network.parts:
+            part.share_with(self.solver.net)
+        return network
 
     def close(self) -> None:
-        self.solver.net.layers[0].seek()
-        self._scratch.cleanup()
+        self._stack.close()
 
     def _own_options(self) -> Any:
         options = loading.caffe_pb2.SolverParameter()
@@ -118,7 +137,7 @@ class Stepper:
 
     def _load(self, run: Run, phase: int, learners: list[str]) -> None:
         """A layer that the user added to the net starts from its filler, unless that would harm."""
-        net, state = self.solver.net, snapshots.latest(run, phase)
+        net, state = self.solver.net, run.latest_snapshot(phase)[1]
         if state:
             try:
                 caffemodel.fill(net, caffemodel.read(state.with_suffix(".caffemodel")))

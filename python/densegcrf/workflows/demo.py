@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import sys
+import logging
 from pathlib import Path
 from typing import Any
 
+from densegcrf import ownership
 from densegcrf.data import images, scenes
 from densegcrf.data.dataset import Dataset
 from densegcrf.data.lists import read_list
-from densegcrf.errors import InputError
 from densegcrf.recipes import Recipe
 from densegcrf.workflows.segmenter import Segmenter
-from densegcrf.workflows.train import train
+from densegcrf.workflows.train import Job, train
 
+log = logging.getLogger(__name__)
 RECIPE = Recipe(
     backbone="tiny",
     pairwise_cut="res3a",
@@ -26,21 +27,17 @@ RECIPE = Recipe(
     scales=(1.0,),
 )
 PICTURE = "demo.png"
-_MARKER = ".densegcrf-demo"
 _ROWS = 4
 
 
 def demo(out: Path) -> dict[str, Any]:
     """Fills `out` with scenes/, the run folder run/, and the picture. Returns the scores."""
-    if out.exists() and any(out.iterdir()) and not (out / _MARKER).exists():
-        raise InputError(f"{out} is neither empty nor an earlier demo. Choose another --out.")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).touch()
-    print("Drawing scenes", file=sys.stderr)
-    training = scenes.write_set(out.resolve() / "scenes", "train", 600, seed=0)
-    validation = scenes.write_set(out.resolve() / "scenes", "val", 100, seed=1)
-    data = Dataset.checked(scenes.TASK, read_list(training), read_list(validation))
-    scores = train(data, RECIPE, out / "run")
+    with ownership.claimed(out, "demo"):
+        log.info("Drawing scenes")
+        training = scenes.write_set(out.resolve() / "scenes", "train", 600, seed=0)
+        validation = scenes.write_set(out.resolve() / "scenes", "val", 100, seed=1)
+        data = Dataset.checked(scenes.TASK, read_list(training), read_list(validation))
+        scores = train(Job(data, RECIPE, out / "run"))
     assert scores is not None
     _draw(out, validation, scores)
     return scores

@@ -22,7 +22,7 @@ class _Finder:
         if name == "caffe._caffe":
             from densegcrf.runtime.pycaffe import open_plugin
 
-            open_plugin()
+            open_plugin(quiet=False)
         return None
 
 

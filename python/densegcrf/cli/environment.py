@@ -1,16 +1,16 @@
-"""`densegcrf setup`."""
+"""The commands that set up, check and enter Caffe's environment."""
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
 
-from densegcrf.errors import InputError
-from densegcrf.runtime import caffes, launch
+from densegcrf.errors import InputError, SetupError
+from densegcrf.runtime import caffes, doctor, launch
 from densegcrf.runtime.discovery import discover
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_setup(parser: ArgumentParser) -> None:
     parser.epilog = (
         "Other commands do this by themselves, with the Caffe that was last chosen. Run it "
         "again after changing the compilers or the GPU. Set DENSEGCRF_CACHE to install somewhere "
@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def run(arguments: Namespace) -> None:
+def run_setup(arguments: Namespace) -> None:
     if arguments.caffe:
         caffe = discover(arguments.caffe, arguments.python)
     elif arguments.python:
@@ -41,3 +41,29 @@ def run(arguments: Namespace) -> None:
     print(f"Caffe:  {caffe.origin or caffe.prefix}\nplugin: {runtime.plugin_folder}")
     if caffe.origin:
         print(f"Python: {caffe.python}\n`densegcrf doctor` checks the layers in it.")
+
+
+def add_doctor(parser: ArgumentParser) -> None:
+    parser.epilog = "It installs nothing. Its status is 1 if something needs mending."
+
+
+def run_doctor(arguments: Namespace) -> None:
+    faults = 0
+    for finding in doctor.examine():
+        print(f"{finding.topic:22}{finding.state}", flush=True)
+        if finding.remedy:
+            print(f"{'  TO FIX':22}{finding.remedy}")
+            faults += 1
+    if faults:
+        raise SetupError(f"{faults} of these need mending.")
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("command", nargs=REMAINDER, help="the command, and its arguments")
+
+
+def run_run(arguments: Namespace) -> None:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise InputError("name a command, as in `densegcrf run python script.py`.")
+    launch.run(command)

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Tuple
 
 from densegcrf.errors import InputError
 
+if TYPE_CHECKING:
+    from densegcrf.tasks.kind import Kind
+
 IGNORE = 255  # The label of pixels that count in neither the loss nor the score.
 OTHER = -1  # In `Task.codes`, every value that isn't listed.
-CODINGS = ("indices", "ids", "colours", "mask")
+# The kind of task for each coding, as a module here and its class. They need NumPy, and the
+# command line starts without it.
+CODINGS = {**dict.fromkeys(("indices", "ids", "colours"), "Classes"), "mask": "Saliency"}
 DRAWN_ON = ("upright", "stored")
 TRANSPARENT = ("background", "ignore", "hidden")
 
@@ -22,7 +30,7 @@ class Task:
         head: The classifier's layer name.
         head_rates: The dilation of each of the classifier's 3x3 convolutions, which are summed.
         coding: A label file holds the labels' "indices", raw "ids", "colours", or a "mask" that
-            is bright on the object. Masks are scored by max-F and MAE, and the rest by IoU.
+            is bright on the object.
         codes: For ids and colours, pairs of a file's value (a colour is 0xRRGGBB) and its label.
         levels: The stored values that become 0 and 255, in photos of more than 8 bits.
         drawn_on: Whether labels fit the "upright" photo or its "stored" pixels, where it has an
@@ -31,12 +39,12 @@ class Task:
             count by their "hidden" value. With none, a file is refused where that matters.
     """
 
-    classes: tuple[str, ...]
+    classes: Tuple[str, ...]
     head: str = "fc1"
-    head_rates: tuple[int, ...] = (6,)
+    head_rates: Tuple[int, ...] = (6,)
     coding: str = "indices"
-    codes: tuple[tuple[int, int], ...] = ()
-    levels: tuple[int, ...] = ()
+    codes: Tuple[Tuple[int, int], ...] = ()
+    levels: Tuple[int, ...] = ()
     drawn_on: str = ""
     transparent: str = ""
 
@@ -48,6 +56,13 @@ class Task:
                 raise InputError(f"{name} must be {' or '.join(known)}, not {value}.")
         if self.levels and (len(self.levels) != 2 or self.levels[0] >= self.levels[1]):
             raise InputError(f"levels are a low value and then a higher one, not {self.levels}.")
+
+    @functools.cached_property
+    def kind(self) -> Kind:
+        """Reads, scores and writes this task's labels."""
+        name = CODINGS[self.coding]
+        kind: type[Kind] = getattr(importlib.import_module(f"{__name__}.{name.lower()}"), name)
+        return kind(self)
 
     @classmethod
     def numbered(cls, count: int) -> Task:
