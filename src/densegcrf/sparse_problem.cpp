@@ -1,8 +1,7 @@
-#include "densegcrf/sparse/problem.hpp"
-
 #include <algorithm>
 #include <climits>
 
+#include "densegcrf/sparse/problem.hpp"
 #include "messages.hpp"
 
 namespace densegcrf {

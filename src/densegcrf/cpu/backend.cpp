@@ -1,4 +1,6 @@
 // Shares the back end's operations among threads, and adds up their parts.
+#include "densegcrf/cpu/backend.hpp"
+
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -7,7 +9,6 @@
 #include <memory>
 #include <type_traits>
 
-#include "densegcrf/cpu/backend.hpp"
 #include "kernels.hpp"
 #include "threads.hpp"
 

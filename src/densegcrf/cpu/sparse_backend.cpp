@@ -1,9 +1,10 @@
 // Shares the sparse solver's work among threads.
+#include "densegcrf/cpu/sparse_backend.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <numeric>
 
-#include "densegcrf/cpu/sparse_backend.hpp"
 #include "kernels.hpp"
 #include "threads.hpp"
 

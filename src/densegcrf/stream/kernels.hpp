@@ -2,8 +2,8 @@
 #ifndef DENSEGCRF_STREAM_KERNELS_HPP_
 #define DENSEGCRF_STREAM_KERNELS_HPP_
 
-#include "densegcrf/problem.hpp"
 #include "densegcrf/cpu/stream.hpp"
+#include "densegcrf/problem.hpp"
 
 namespace densegcrf {
 
