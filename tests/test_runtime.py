@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import densegcrf as package
-from commands import densegcrf, environment, execute, needs_caffe, refusal
+from commands import QUICK, densegcrf, environment, execute, needs_caffe, refusal
 from densegcrf.runtime import cache, plugin
 from densegcrf.runtime.discovery import Caffe
 from densegcrf.runtime.toolchain import Toolchain
@@ -108,17 +108,10 @@ def test_caffes_libraries_do_not_take_the_solvers_threads_away():
 @needs_caffe
 def test_handing_over_ignores_the_callers_modules(tmp_path):
     (tmp_path / "numpy.py").write_text("raise ImportError('the wrong numpy')")
-    command = [
-        Path(sys.executable).with_name("densegcrf"),
-        "generate",
-        "--task",
-        "voc",
-        "--out",
-        ".",
-    ]
+    command = [Path(sys.executable).with_name("densegcrf"), "generate", *QUICK, "--out", "."]
     execute(command, cwd=tmp_path, env=environment(PYTHONPATH=str(tmp_path)))
     assert 'type: "DenseGCRF"' in (tmp_path / "deploy.prototxt").read_text()
-    assert "exists, and differs" in refusal("generate", "--task", "parts", "--out", tmp_path)
+    assert "exists, and differs" in refusal("generate", *QUICK, "--crop", 65, "--out", tmp_path)
 
 
 @needs_caffe
