@@ -81,3 +81,49 @@ def problem(shape, stiffness=100, kind="spread", seed=0, dtype=np.float32, lam=1
 def slope(function, array, direction, step=1e-6):
     """The derivative of function(array) along a direction, by central differences."""
     return (function(array + step * direction) - function(array - step * direction)) / (2 * step)
+
+
+def embed(features, weight, bias):
+    """The 1x1 convolution, in float64."""
+    a = np.einsum("oc,nchw->nohw", weight.astype(float), features.astype(float), optimize=True)
+    return a if bias is None else a + bias[:, None, None]
+
+
+def factored(unary, features, weight, bias, grad_x, lam=1.0):
+    """x and its four gradients, by forming A and then the convolution's own backward pass."""
+    x, grad_unary, grad_a = spectral(unary, embed(features, weight, bias), grad_x, lam)
+    return (
+        x,
+        grad_unary,
+        np.einsum("oc,nohw->nchw", weight.astype(float), grad_a, optimize=True),
+        np.einsum("nohw,nchw->oc", grad_a, features.astype(float), optimize=True),
+        None if bias is None else grad_a.sum((0, 2, 3)),
+    )
+
+
+FACTORED_KINDS = (*KINDS, "cancelling", "cancelling bias", "smooth scores")
+
+
+def factored_problem(shape, stiffness=100, kind="spread", seed=0, dtype=np.float32, cancel=1e3):
+    """unary, features, weight, bias and grad_x for shape = (n, C, D, L, H, W), where the largest
+    |A|^2 is the stiffness. In the kinds that cancel, W F's terms are `cancel` times their sum."""
+    n, channels, dimension, labels, height, width = shape
+    random = np.random.default_rng(seed)
+    like = {"cancelling": "deficient", "cancelling bias": "gaussian"}.get(kind, kind)
+    features = _matrix(random, like, channels, n * height * width)
+    weight = _matrix(random, "spread", dimension, labels * channels).reshape(-1, channels)
+    bias = weight @ random.standard_normal(channels) * features.std() / 4
+    if kind == "cancelling":
+        unseen = np.linalg.eigh(features @ features.T)[1][:, : channels - (channels + 2) // 3]
+        weight += cancel * weight @ unseen @ unseen.T
+    if kind == "cancelling bias":
+        features += cancel
+        bias -= cancel * weight.sum(1)
+    features = features.reshape(channels, n, height, width).swapaxes(0, 1)
+    a = embed(features, weight, bias).reshape(n, dimension, -1)
+    scale = np.sqrt(stiffness / np.linalg.eigvalsh(a @ a.swapaxes(1, 2)).max())
+    unary, grad_x = random.standard_normal((2, n, labels, height, width))
+    if kind == "smooth scores":  # As in a real net, the scores come from the same features.
+        unary = embed(features, random.standard_normal((labels, channels)), None)
+    arrays = unary, features, weight * scale, bias * scale, grad_x
+    return [np.ascontiguousarray(array, dtype) for array in arrays]

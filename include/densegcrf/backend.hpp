@@ -1,10 +1,9 @@
 // The contract between the algorithms and the hardware that they run on.
 //
-// The solvers are templates over a back end; cpu/backend.hpp and
-// cpu/sparse_backend.hpp document each operation. Every pointer that a back end
-// takes is in its own memory, and its operations may run asynchronously, in
-// order. Only Read() brings a value to the host, so the algorithms call it as
-// rarely as they can.
+// The solvers are templates over a back end; the headers in cpu/ document each
+// operation. Every pointer that a back end takes is in its own memory, and its
+// operations may run asynchronously, in order. Only Read() brings a value to
+// the host, so the algorithms call it as rarely as they can.
 #ifndef DENSEGCRF_BACKEND_HPP_
 #define DENSEGCRF_BACKEND_HPP_
 
@@ -124,6 +123,16 @@ struct Accumulate {
   double* sum;
   DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
     sum[i] += scale * in[i];
+  }
+};
+
+// residual = lambda (residual - z).
+struct ScaledDifference {
+  double lambda;
+  const double* z;
+  double* residual;
+  DENSEGCRF_ELEMENTWISE void operator()(Index i) const {
+    residual[i] = lambda * (residual[i] - z[i]);
   }
 };
 

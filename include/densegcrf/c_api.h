@@ -1,10 +1,8 @@
 /* The core's C interface, which Python loads with ctypes. One build thus serves
- * every Python version. Arrays are contiguous, and shaped as in
- * dense/solver.hpp and sparse/solver.hpp. `pairwise` is the dense model's
- * embeddings, or the sparse one's weights.
- *
- * libdensegcrf takes arrays in host memory, and libdensegcrf_cuda, with the
- * same functions, takes them in a GPU's.
+ * every Python version. Arrays are contiguous, in host memory, and shaped as in
+ * the solver.hpp of dense/, sparse/ and factored/. `pairwise` lists a model's
+ * other inputs: the embeddings; the weights; or the features, the weight and
+ * the bias, which may be null.
  *
  * A function that returns int returns a densegcrf_error; after a failure,
  * densegcrf_last_error() has the message. Different solutions may be used from
@@ -24,35 +22,38 @@ enum densegcrf_error {
   DENSEGCRF_OK,
   DENSEGCRF_BAD_INPUT,
   DENSEGCRF_NOT_SOLVED,
-  DENSEGCRF_OUT_OF_MEMORY
+  DENSEGCRF_OUT_OF_MEMORY,
+  DENSEGCRF_NON_FINITE_GRADIENT /* grad_x isn't finite, or a result overflows */
 };
 
+enum densegcrf_model { DENSEGCRF_DENSE, DENSEGCRF_SPARSE, DENSEGCRF_FACTORED };
+
 typedef struct {
+  int64_t model;
   int64_t is_double;
-  int64_t batch;
-  int64_t dimension,
-      size; /* Dense: D and N. Sparse: the weights' channels, and unused */
-  int64_t method; /* Dense: 0 auto, 1 direct, 2 conjugate gradients */
+  int64_t batch, labels, height, width;
+  int64_t dimension;        /* Dense and factored: D */
+  int64_t channels;         /* Sparse: the weights'. Factored: the features' */
+  int64_t neighbors, potts; /* Sparse */
+  int64_t method;           /* Dense: 0 auto, 1 direct, 2 conjugate gradients */
   int64_t max_steps;
   double lambda, tolerance;
-  void* gemv;     /* CPU: BLAS's sgemv or dgemv, for conjugate gradients only */
-  int64_t device; /* CUDA: where the arrays are */
-  void* stream;   /* CUDA: where both passes are queued */
-  int64_t is_sparse; /* The rest is for the sparse model only */
-  int64_t labels, height, width, neighbors, potts;
+  double coupling; /* Dense and factored: what multiplies A'A */
+  void* gemv; /* Dense: BLAS's sgemv or dgemv, for conjugate gradients only */
 } densegcrf_problem;
 
 typedef struct densegcrf_solution densegcrf_solution;
 
 DENSEGCRF_EXPORT int densegcrf_solve(const densegcrf_problem* problem,
-                                     const void* unary, const void* pairwise,
-                                     void* x, densegcrf_solution** solution);
+                                     const void* unary,
+                                     const void* const* pairwise, void* x,
+                                     densegcrf_solution** solution);
 
-/* Either gradient may be null. */
+/* Any gradient may be null. */
 DENSEGCRF_EXPORT int densegcrf_backward(densegcrf_solution* solution,
-                                        const void* pairwise,
+                                        const void* const* pairwise,
                                         const void* grad_x, void* grad_unary,
-                                        void* grad_pairwise);
+                                        void* const* grad_pairwise);
 
 /* Writes each image's steps and residual in the forward pass: batch x 2. */
 DENSEGCRF_EXPORT void densegcrf_report(const densegcrf_solution* solution,
@@ -60,7 +61,7 @@ DENSEGCRF_EXPORT void densegcrf_report(const densegcrf_solution* solution,
 
 DENSEGCRF_EXPORT void densegcrf_free(densegcrf_solution* solution);
 
-/* The instruction set in use, or "cuda". */
+/* The instruction set in use. */
 DENSEGCRF_EXPORT int densegcrf_hardware(const char** name);
 
 DENSEGCRF_EXPORT const char* densegcrf_last_error(void);

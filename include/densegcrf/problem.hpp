@@ -3,6 +3,7 @@
 #define DENSEGCRF_PROBLEM_HPP_
 
 #include <cstdint>
+#include <stdexcept>
 #include <vector>
 
 namespace densegcrf {
@@ -44,7 +45,7 @@ struct Options {
 
 enum class Status {
   kConverged,
-  kNonFinitePairwise,  // The embeddings, or the weights.
+  kNonFinitePairwise,  // The embeddings, weights or features.
   kNonFiniteRightHandSide,
   kPairwiseChanged,
   kOverflow,
@@ -64,12 +65,19 @@ struct Summary {
 };
 
 enum class Pass { kForward, kBackward };
-enum class Model { kDense, kSparse };
+enum class Model { kDense, kSparse, kFactored };
 
 // These throw std::invalid_argument, with the cause and the remedy.
 void Validate(const Options& options);
 void Validate(const Shape& shape, Method method);
 void RequireSolution(bool exists);
+void RequireFiniteWeights(double sum_of_squares);
+
+// The gradient that came in, or one that it leads to, isn't finite. Training
+// with a scaled loss expects that now and then, and skips the step.
+struct NonFiniteGradient : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
 
 // Throws for the first image that failed: std::invalid_argument if its input
 // was bad, and std::runtime_error if its system was too hard.

@@ -7,12 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from densegcrf.core.dense import Solution, solve
+    from densegcrf.core.factored import solve_factored
     from densegcrf.core.sparse import solve_sparse
     from densegcrf.cutouts.api import cutout
     from densegcrf.runtime.pycaffe import load_plugin
     from densegcrf.workflows.predictor import Predictor
 
-__all__ = ["Predictor", "Solution", "cutout", "load_plugin", "solve", "solve_sparse"]
+__all__ = [
+    "Predictor",
+    "Solution",
+    "cutout",
+    "load_plugin",
+    "solve",
+    "solve_factored",
+    "solve_sparse",
+]
 
 # Imported on first use, so that the command line starts without NumPy.
 _HOMES = {
@@ -21,6 +30,7 @@ _HOMES = {
     "cutout": "cutouts.api",
     "load_plugin": "runtime.pycaffe",
     "solve": "core.dense",
+    "solve_factored": "core.factored",
     "solve_sparse": "core.sparse",
 }
 

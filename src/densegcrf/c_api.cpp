@@ -18,6 +18,9 @@ int Guarded(const Function& function) {
   try {
     function();
     return DENSEGCRF_OK;
+  } catch (const NonFiniteGradient& error) {
+    last_error = error.what();
+    return DENSEGCRF_NON_FINITE_GRADIENT;
   } catch (const std::invalid_argument& error) {
     last_error = error.what();
     return DENSEGCRF_BAD_INPUT;
@@ -35,7 +38,7 @@ int Guarded(const Function& function) {
 }  // namespace densegcrf
 
 int densegcrf_solve(const densegcrf_problem* problem, const void* unary,
-                    const void* pairwise, void* x,
+                    const void* const* pairwise, void* x,
                     densegcrf_solution** solution) {
   return densegcrf::Guarded([&] {
     std::unique_ptr<densegcrf_solution, decltype(&densegcrf_free)> made(
@@ -45,9 +48,9 @@ int densegcrf_solve(const densegcrf_problem* problem, const void* unary,
   });
 }
 
-int densegcrf_backward(densegcrf_solution* solution, const void* pairwise,
-                       const void* grad_x, void* grad_unary,
-                       void* grad_pairwise) {
+int densegcrf_backward(densegcrf_solution* solution,
+                       const void* const* pairwise, const void* grad_x,
+                       void* grad_unary, void* const* grad_pairwise) {
   return densegcrf::Guarded(
       [&] { solution->Backward(pairwise, grad_x, grad_unary, grad_pairwise); });
 }

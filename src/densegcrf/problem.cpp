@@ -4,6 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "densegcrf/factored/problem.hpp"
 #include "messages.hpp"
 
 namespace densegcrf {
@@ -40,6 +41,24 @@ void Validate(const Shape& shape, Method method) {
           ", but D = ", shape.dimension, ". Use the AUTO or CG solver.");
 }
 
+void Validate(const FactoredShape& shape) {
+  Require(shape.channels > 0, "the features must have at least one channel.");
+  Require(shape.dimension <= kMaxDirectDimension,
+          "the factored solver takes D up to ", kMaxDirectDimension,
+          ", but D = ", shape.dimension,
+          ". Form the embeddings, and solve by conjugate gradients.");
+  Validate(Shape{shape.batch, shape.dimension, shape.size()}, Method::kDirect);
+  Require(
+      (Index{shape.channels} + 16) * shape.labels * shape.dimension <= INT_MAX,
+      "the weight's D*L*C entries are beyond the limit of ", INT_MAX,
+      ". Use a smaller D or fewer channels.");
+}
+
+void RequireFiniteWeights(double sum_of_squares) {
+  Require(std::isfinite(sum_of_squares), "the weight and the bias hold",
+          kNonFinite);
+}
+
 void RequireSolution(bool exists) {
   Require(exists,
           "there is no solution of this shape to differentiate. Run the "
@@ -48,8 +67,13 @@ void RequireSolution(bool exists) {
 
 void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass,
                    Model model) {
-  const bool dense = model == Model::kDense;
+  const bool dense = model != Model::kSparse;
   const char* pairwise = dense ? "the embeddings" : "the weights";
+  const char* input = model == Model::kFactored ? "the features" : pairwise;
+  const auto refuse = [&](const std::string& message) {
+    if (pass == Pass::kBackward) throw NonFiniteGradient(message);
+    throw std::invalid_argument(message);
+  };
   for (std::size_t image = 0; image < summaries.size(); ++image) {
     const Summary& summary = summaries[image];
     switch (summary.status) {
@@ -57,18 +81,18 @@ void ThrowIfFailed(const std::vector<Summary>& summaries, Pass pass,
         break;
       case Status::kNonFinitePairwise:
         throw std::invalid_argument(
-            Join(pairwise, " of image ", image, " hold", kNonFinite));
+            Join(input, " of image ", image, " hold", kNonFinite));
       case Status::kNonFiniteRightHandSide:
-        throw std::invalid_argument(
+        return refuse(
             Join(pass == Pass::kForward ? "the unary scores" : "the gradients",
                  " of image ", image, " hold", kNonFinite));
       case Status::kPairwiseChanged:
         throw std::invalid_argument(
-            Join(pairwise, " of image ", image,
+            Join(input, " of image ", image,
                  " have changed since the forward pass. Leave them alone "
                  "until after the backward pass, or solve again."));
       case Status::kOverflow:
-        throw std::invalid_argument(
+        return refuse(
             Join("the result for image ", image,
                  " is too large for its floating-point type. Scale the inputs "
                  "down, or raise lambda."));

@@ -7,27 +7,29 @@
 #include <mutex>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "densegcrf/c_api.h"
 #include "densegcrf/dense/solver.hpp"
+#include "densegcrf/factored/solver.hpp"
 #include "densegcrf/sparse/solver.hpp"
 
 struct densegcrf_solution {
   virtual ~densegcrf_solution() = default;
   virtual void Forward(const densegcrf_problem& problem, const void* unary,
-                       const void* pairwise, void* x) = 0;
-  virtual void Backward(const void* pairwise, const void* grad_x,
-                        void* grad_unary, void* grad_pairwise) = 0;
+                       const void* const* pairwise, void* x) = 0;
+  virtual void Backward(const void* const* pairwise, const void* grad_x,
+                        void* grad_unary, void* const* grad_pairwise) = 0;
   virtual const std::vector<densegcrf::Summary>& summaries() const = 0;
 
-  // CPU: where it waits for reuse once it is freed, if anywhere.
+  // Where it waits for reuse once it is freed, if anywhere.
   std::atomic<densegcrf_solution*>* spare = nullptr;
 };
 
 namespace densegcrf {
 
-// Each device's library defines these.
+// cpu/solution.cpp defines these, and the GPU's test program has its own.
 densegcrf_solution* AcquireSolution(const densegcrf_problem& problem);
 void ReleaseSolution(densegcrf_solution* solution) noexcept;
 const char* HardwareName();
@@ -42,7 +44,14 @@ inline int Narrow(std::int64_t value, const char* name) {
 
 inline void ReadShape(const densegcrf_problem& problem, Shape* shape) {
   *shape = {Narrow(problem.batch, "the batch size"),
-            Narrow(problem.dimension, "D"), problem.size};
+            Narrow(problem.dimension, "D"),
+            problem.labels * problem.height * problem.width};
+}
+
+inline void ReadShape(const densegcrf_problem& problem, FactoredShape* shape) {
+  *shape = {Narrow(problem.batch, "the batch size"),
+            Narrow(problem.channels, "C"), Narrow(problem.dimension, "D"),
+            Narrow(problem.labels, "L"), problem.height * problem.width};
 }
 
 inline void ReadShape(const densegcrf_problem& problem, SparseShape* shape) {
@@ -52,7 +61,7 @@ inline void ReadShape(const densegcrf_problem& problem, SparseShape* shape) {
             Narrow(problem.width, "W"),
             Narrow(problem.neighbors, "neighbors"),
             problem.potts != 0};
-  Validate(*shape, problem.dimension);
+  Validate(*shape, problem.channels);
 }
 
 template <template <typename> class Solver, typename Backend>
@@ -64,23 +73,32 @@ class Solution : public densegcrf_solution {
   explicit Solution(Arguments... arguments) : backend_(arguments...) {}
 
   void Forward(const densegcrf_problem& problem, const void* unary,
-               const void* pairwise, void* x) override {
+               const void* const* pairwise, void* x) override {
     Options options;
     options.lambda = problem.lambda;
+    options.coupling = problem.coupling;
     options.method = static_cast<Method>(problem.method);
     options.tolerance = problem.tolerance;
     options.max_steps = Narrow(problem.max_steps, "max_steps");
     ReadShape(problem, &shape_);
     solver_.Forward(backend_, options, shape_, static_cast<const T*>(unary),
-                    static_cast<const T*>(pairwise), static_cast<T*>(x));
+                    Typed<const T>(pairwise), static_cast<T*>(x));
   }
 
-  void Backward(const void* pairwise, const void* grad_x, void* grad_unary,
-                void* grad_pairwise) override {
+  void Backward(const void* const* pairwise, const void* grad_x,
+                void* grad_unary, void* const* grad_pairwise) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    solver_.Backward(backend_, shape_, static_cast<const T*>(pairwise),
-                     static_cast<const T*>(grad_x), static_cast<T*>(grad_unary),
-                     static_cast<T*>(grad_pairwise));
+    const auto run = [&](auto... rest) {
+      solver_.Backward(backend_, shape_, static_cast<const T*>(pairwise[0]),
+                       static_cast<const T*>(grad_x),
+                       static_cast<T*>(grad_unary), Typed<T>(grad_pairwise),
+                       rest...);
+    };
+    if constexpr (kFactored) {
+      run(/*accumulate=*/false);
+    } else {
+      run();
+    }
   }
 
   const std::vector<Summary>& summaries() const override {
@@ -88,8 +106,23 @@ class Solution : public densegcrf_solution {
   }
 
  private:
+  using ShapeType = typename Solver<Backend>::ShapeType;
+  static constexpr bool kFactored = std::is_same_v<ShapeType, FactoredShape>;
+
+  // A list of arrays, as the solver takes it.
+  template <typename U, typename Pointer>
+  static auto Typed(const Pointer* arrays) {
+    if constexpr (kFactored) {
+      return Convolution<U>{static_cast<U*>(arrays[0]),
+                            static_cast<U*>(arrays[1]),
+                            static_cast<U*>(arrays[2])};
+    } else {
+      return static_cast<U*>(arrays[0]);
+    }
+  }
+
   Backend backend_;
-  typename Solver<Backend>::ShapeType shape_;
+  ShapeType shape_;
   Solver<Backend> solver_;
   std::mutex mutex_;
 };

@@ -6,6 +6,7 @@
 #define DENSEGCRF_CPU_BACKEND_HPP_
 
 #include <functional>
+#include <utility>
 
 #include "densegcrf/backend.hpp"
 #include "densegcrf/cpu/host_buffer.hpp"
@@ -23,6 +24,17 @@ using GemvFunction = void (*)(const char* transpose, const int* rows,
 // "avx512", "avx2" or "baseline": the widest that the processor has, unless the
 // environment variable DENSEGCRF_SIMD names a narrower one.
 const char* InstructionSet();
+
+// The threads that work on one image, and their scratch memory.
+struct Team {
+  int threads = 1;
+  double* scratch = nullptr;
+  Index scratch_per_thread = 0;
+
+  double* ScratchOf(int thread) const {
+    return scratch + thread * scratch_per_thread;
+  }
+};
 
 template <typename T>
 class CpuBackend {
@@ -99,6 +111,20 @@ class CpuBackend {
   void RankTwo(int rows, Index columns, double scale, const double* w,
                const T* x, const double* z, const T* y, T* out) const;
 
+ protected:
+  // The upper triangle of AA', and the sums of A's rows. They lie in scratch
+  // memory, of which each thread needs GramScratch().
+  static Index GramScratch(int rows);
+  std::pair<const double*, const double*> SumGram(
+      Matrix<T> a, GramPrecision precision) const;
+
+  // Factorises lambda I plus the sum of the threads' upper triangles, given the
+  // first thread's. Returns the trace, as in Statistics.
+  double FactorizeSum(int dimension, double lambda, const double* first,
+                      double* factor) const;
+
+  Team team_;
+
  private:
   struct Scratch;
 
@@ -110,9 +136,6 @@ class CpuBackend {
                    const Kernel& kernel) const;
 
   GemvFunction<T> gemv_;
-  int threads_ = 1;
-  double* scratch_ = nullptr;
-  Index scratch_per_thread_ = 0;
 };
 
 }  // namespace densegcrf

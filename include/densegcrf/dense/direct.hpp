@@ -18,55 +18,111 @@
 
 namespace densegcrf {
 
+constexpr double kDoubleEpsilon = std::numeric_limits<double>::epsilon();
+
+// Refinement aims at this relative error in x.
+template <typename T>
+constexpr double kTarget = std::is_same<T, float>::value ? 2e-6 : 1e-12;
+
+// M is factorised again with more effort whenever refinement fails.
+enum Effort { kRoughEffort, kPreciseEffort, kLastEffort };
+
+inline GramPrecision PrecisionFor(int effort) {
+  return effort == kRoughEffort ? GramPrecision::kRough
+                                : GramPrecision::kPrecise;
+}
+
+// Like a back end's RoughError(), for sums in double.
+inline double PreciseError(double stiffness) {
+  return 4 * kDoubleEpsilon * stiffness;
+}
+
+// What a system knows about the last step, beyond the statistics.
+struct Verdict {
+  double contraction;   // How far the factor's M can be from the true one.
+  double magnitude;     // |A|_F^2, or more if terms cancel within A.
+  bool final;           // If the steps stall, rounding alone is to blame.
+  bool settled = true;  // What else the gradients need is accurate.
+};
+
+// A system whose A is stored. factored/system.hpp has the other kind.
+template <typename Backend>
+struct StoredSystem : System<typename Backend::Scalar> {
+  static constexpr bool kCanAmend = true;
+
+  int dimension() const { return this->a.rows; }
+  int last_effort() const { return kPreciseEffort; }
+
+  void Project(Backend& backend, int, double* ab,
+               Statistics* statistics) const {
+    backend.Project(this->a, this->b, ab, statistics);
+  }
+  void Factorize(Backend& backend, int effort, double* factor, double* ab,
+                 Statistics* statistics) const {
+    backend.Factorize(this->a, this->lambda, PrecisionFor(effort), factor,
+                      this->b, ab, statistics);
+  }
+  void Expand(Backend& backend, double* residual,
+              Statistics* statistics) const {
+    backend.Expand(this->a, this->lambda, this->b, this->z, this->x, residual,
+                   statistics);
+  }
+  Verdict Judge(Backend& backend, int effort, const Statistics& now) const {
+    const double stiffness = now.trace / this->lambda;
+    const bool rough = effort == kRoughEffort;
+    return {rough ? backend.RoughError(dimension(), stiffness)
+                  : PreciseError(stiffness),
+            now.trace, !rough};
+  }
+};
+
 template <typename Backend>
 class DenseDirect {
  public:
   using T = typename Backend::Scalar;
 
-  void Reshape(const Shape& shape) {
-    factor_size_ = Backend::FactorSize(shape.dimension);
-    factors_.Reserve(shape.batch * factor_size_);
-    residuals_.Reserve(Index{shape.batch} * shape.dimension);
-    statistics_.Reserve(shape.batch);
-    images_.resize(shape.batch);
+  void Reshape(int batch, int dimension) {
+    factor_size_ = Backend::FactorSize(dimension);
+    factors_.Reserve(batch * factor_size_);
+    residuals_.Reserve(Index{batch} * dimension);
+    statistics_.Reserve(batch);
+    images_.resize(batch);
   }
 
   // The forward pass factorises M, and the backward pass reuses the factor.
   // Different images may be solved at the same time.
-  Summary Solve(Backend& backend, int index, const System<T>& system,
+  template <typename AnySystem>
+  Summary Solve(Backend& backend, int index, const AnySystem& system,
                 Pass pass) {
     Image& image = images_[index];
     image.factor = factors_.data() + index * factor_size_;
-    image.residual = residuals_.data() + Index{index} * system.a.rows;
+    image.residual = residuals_.data() + Index{index} * system.dimension();
     image.statistics = statistics_.data() + index;
     if (pass == Pass::kForward) {
-      Factorize(backend, system, FirstPrecision(system.lambda), &image);
+      Factorize(backend, system, FirstEffort(system.lambda), &image);
     } else {
-      backend.Project(system.a, system.b, image.residual, image.statistics);
+      system.Project(backend, image.effort, image.residual, image.statistics);
     }
-    Summary summary = Refine(backend, system, pass, &image);
-    if (summary.status == Status::kIllConditioned &&
-        image.precision == GramPrecision::kRough) {
-      Factorize(backend, system, GramPrecision::kPrecise, &image);
-      summary = Refine(backend, system, pass, &image);
+    for (;;) {
+      const Summary summary = Refine(backend, system, pass, &image);
+      if (summary.status != Status::kIllConditioned ||
+          image.effort == system.last_effort())
+        return summary;
+      Factorize(backend, system, image.effort + 1, &image);
     }
-    return summary;
   }
 
  private:
-  static constexpr bool kFloat = std::is_same<T, float>::value;
-  static constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-  // Refinement aims at these relative errors in x, in dB, and in z and w, whose
-  // estimate is the most pessimistic ...
-  static constexpr double kTarget = kFloat ? 2e-6 : 1e-12;
-  static constexpr double kTargetForGradient = 4 * kTarget;
-  static constexpr double kTargetForZ = 25 * kTarget;
-  // ... and settles for this once double precision can do no better.
+  // The targets for dB, and for z and w, whose estimate is the most
+  // pessimistic.
+  static constexpr double kTargetForGradient = 4 * kTarget<T>;
+  static constexpr double kTargetForZ = 25 * kTarget<T>;
+  // Refinement settles for this once double precision can do no better.
   static constexpr double kAcceptable = 1e-5;
   static constexpr int kMaxSteps = 8;
 
   struct Image {
-    GramPrecision precision;
+    int effort;
     Fingerprint fingerprint;
     double* factor;
     double* residual;
@@ -74,24 +130,26 @@ class DenseDirect {
   };
 
   // With so small a lambda, squares that underflow in float would matter.
-  static GramPrecision FirstPrecision(double lambda) {
-    return kFloat && lambda > 1e-20 ? GramPrecision::kRough
-                                    : GramPrecision::kPrecise;
+  static int FirstEffort(double lambda) {
+    return std::is_same<T, float>::value && lambda > 1e-20 ? kRoughEffort
+                                                           : kPreciseEffort;
   }
 
-  static void Factorize(Backend& backend, const System<T>& system,
-                        GramPrecision precision, Image* image) {
-    image->precision = precision;
-    backend.Factorize(system.a, system.lambda, precision, image->factor,
-                      system.b, image->residual, image->statistics);
+  template <typename AnySystem>
+  static void Factorize(Backend& backend, const AnySystem& system, int effort,
+                        Image* image) {
+    image->effort = effort;
+    system.Factorize(backend, effort, image->factor, image->residual,
+                     image->statistics);
   }
 
   // Starts from z = 0, for which the residual A b is already in place.
-  static Summary Refine(Backend& backend, const System<T>& system, Pass pass,
+  template <typename AnySystem>
+  static Summary Refine(Backend& backend, const AnySystem& system, Pass pass,
                         Image* image) {
-    const int dimension = system.a.rows;
-    const bool precise = image->precision == GramPrecision::kPrecise;
-    const double target = pass == Pass::kForward ? kTarget : kTargetForGradient;
+    const int dimension = system.dimension();
+    const double target =
+        pass == Pass::kForward ? kTarget<T> : kTargetForGradient;
     const auto correct = [&] {
       backend.Correct(dimension, image->factor, image->residual, system.z,
                       image->statistics);
@@ -100,8 +158,7 @@ class DenseDirect {
     correct();
     double last_energy = std::numeric_limits<double>::infinity();
     for (int step = 1;; ++step) {
-      backend.Expand(system.a, system.lambda, system.b, system.z, system.x,
-                     image->residual, image->statistics);
+      system.Expand(backend, image->residual, image->statistics);
       correct();
       const Statistics now = backend.Read(image->statistics);
       const Status inputs = CheckInputs(now, pass, &image->fingerprint);
@@ -109,11 +166,9 @@ class DenseDirect {
 
       // A step measures the error only if the factor is close to M's. The
       // comparisons are written so that NaN fails them.
-      const double stiffness = now.trace / system.lambda;
-      const double contraction = precise
-                                     ? 4 * kEpsilon * stiffness
-                                     : backend.RoughError(dimension, stiffness);
-      if (!(stiffness <= kMaxStiffness && contraction <= 0.5)) {
+      const Verdict verdict = system.Judge(backend, image->effort, now);
+      const double contraction = verdict.contraction;
+      if (!(now.trace / system.lambda <= kMaxStiffness && contraction <= 0.5)) {
         return {Status::kIllConditioned};
       }
 
@@ -121,8 +176,9 @@ class DenseDirect {
       // carries the rounding of b - A'z, which may cancel. z has had the step.
       const double x_norm = std::sqrt(now.x_squared);
       const double z_norm = std::sqrt(now.z_squared);
-      const double rounding = kEpsilon * (std::sqrt(now.input_squared) +
-                                          std::sqrt(now.trace) * z_norm);
+      const double rounding =
+          kDoubleEpsilon * (std::sqrt(now.input_squared) +
+                            std::sqrt(verdict.magnitude) * z_norm);
       const auto relative = [&](double error) {
         return error == 0 ? 0 : error / system.lambda / x_norm;
       };
@@ -130,22 +186,24 @@ class DenseDirect {
       const double step_norm = std::sqrt(now.step_squared);
       Summary summary{Status::kConverged, step, relative(lack + rounding),
                       x_norm, z_norm};
-      if (contraction * step_norm <= kTargetForZ * z_norm) {
+      if (verdict.settled && contraction * step_norm <= kTargetForZ * z_norm) {
         if (summary.residual <= target) return summary;
-        // Giving x that step costs far less than another full pass. It leaves
-        // what the factor got wrong, and the rounding of a sum in T.
-        const double slip = std::numeric_limits<T>::epsilon() *
-                            std::sqrt(now.trace) * step_norm;
-        const double amended = relative(contraction * lack + slip + rounding);
-        if (amended <= target) {
-          backend.Amend(system.a, system.lambda, image->residual, step_norm,
-                        system.x);
-          summary.residual = amended;
-          return summary;
+        if constexpr (AnySystem::kCanAmend) {
+          // Giving x that step costs far less than another full pass. It leaves
+          // what the factor got wrong, and the rounding of a sum in T.
+          const double slip = std::numeric_limits<T>::epsilon() *
+                              std::sqrt(now.trace) * step_norm;
+          const double amended = relative(contraction * lack + slip + rounding);
+          if (amended <= target) {
+            backend.Amend(system.a, system.lambda, image->residual, step_norm,
+                          system.x);
+            summary.residual = amended;
+            return summary;
+          }
         }
       }
       if (step == kMaxSteps || !(now.step_energy < last_energy / 16)) {
-        if (!(precise && summary.residual <= kAcceptable)) {
+        if (!(verdict.final && summary.residual <= kAcceptable)) {
           summary.status = Status::kIllConditioned;
         }
         return summary;

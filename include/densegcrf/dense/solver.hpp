@@ -9,12 +9,12 @@
 #ifndef DENSEGCRF_DENSE_SOLVER_HPP_
 #define DENSEGCRF_DENSE_SOLVER_HPP_
 
-#include <limits>
 #include <vector>
 
 #include "densegcrf/backend.hpp"
 #include "densegcrf/dense/direct.hpp"
 #include "densegcrf/dense/iterative.hpp"
+#include "densegcrf/dense/solutions.hpp"
 
 namespace densegcrf {
 
@@ -37,7 +37,7 @@ class DenseSolver {
     direct_ = options.method != Method::kConjugateGradients &&
               shape.dimension <= kMaxDirectDimension;
     if (direct_) {
-      direct_solver_.Reshape(shape);
+      direct_solver_.Reshape(shape.batch, shape.dimension);
     } else {
       iterative_solver_.Reshape(shape);
     }
@@ -72,18 +72,7 @@ class DenseSolver {
   }
 
  private:
-  // The solver keeps its own x, since a caller may overwrite the one it gets.
-  struct Solutions {
-    typename Backend::template Buffer<T> x;
-    typename Backend::template Buffer<double> z;
-    std::vector<Summary> summaries;
-
-    void Reshape(const Shape& shape) {
-      x.Reserve(shape.batch * shape.size);
-      z.Reserve(Index{shape.batch} * shape.dimension);
-      summaries.resize(shape.batch);
-    }
-  };
+  using Solutions = DenseSolutions<Backend>;
 
   bool Solve(Backend& backend, int image, Pass pass, const T* embeddings,
              const T* b, T* out) {
@@ -95,28 +84,22 @@ class DenseSolver {
         b + offset,
         solutions.x.data() + offset,
         solutions.z.data() + Index{image} * shape_.dimension};
-    Summary& summary = solutions.summaries[image];
-    summary = direct_ ? direct_solver_.Solve(backend, image, system, pass)
-                      : iterative_solver_.Solve(backend, image, system, pass,
-                                                options_);
-    if (summary.status != Status::kConverged ||
-        Overflows(summary.x_norm, &summary)) {
-      return false;
-    }
-    if (out) {
-      backend.ForEach(shape_.size, ScaledCopy<T, T>{1 / options_.coupling,
-                                                    system.x, out + offset});
-    }
-    return true;
+    solutions.summaries[image] =
+        direct_
+            ? direct_solver_.Solve(backend, image,
+                                   StoredSystem<Backend>{system}, pass)
+            : iterative_solver_.Solve(backend, image, system, pass, options_);
+    return solutions.Deliver(backend, image, shape_.size, options_.coupling,
+                             out);
   }
 
   void DifferentiateEmbeddings(Backend& backend, int image, T* out) {
     const Summary& forward = forward_.summaries[image];
     Summary& backward = backward_.summaries[image];
-    if (Overflows(forward.z_norm + backward.z_norm +
-                      backward.z_norm * forward.x_norm +
-                      forward.z_norm * backward.x_norm,
-                  &backward)) {
+    if (Overflows<T>(forward.z_norm + backward.z_norm +
+                         backward.z_norm * forward.x_norm +
+                         forward.z_norm * backward.x_norm,
+                     options_.coupling, &backward)) {
       return;
     }
     const Index offset = image * shape_.size;
@@ -125,13 +108,6 @@ class DenseSolver {
                     backward_.z.data() + z_offset, forward_.x.data() + offset,
                     forward_.z.data() + z_offset, backward_.x.data() + offset,
                     out + offset * shape_.dimension);
-  }
-
-  bool Overflows(double norm, Summary* summary) const {
-    const double largest = std::numeric_limits<T>::max();
-    if (norm <= largest && norm / options_.coupling <= largest) return false;
-    summary->status = Status::kOverflow;
-    return true;
   }
 
   Options options_;

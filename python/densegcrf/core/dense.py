@@ -44,4 +44,4 @@ def solve(
         >>> solve([[[[3.0, 0.0]]]], [[[[1.0, -1.0]]]]).x.round(6).tolist()
         [[[[2.0, 1.0]]]]
     """
-    return solve_arrays(unary, embeddings, describe, float(lam), solver, tolerance, max_steps)
+    return solve_arrays(unary, [embeddings], describe, float(lam), solver, tolerance, max_steps)

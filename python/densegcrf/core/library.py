@@ -11,42 +11,44 @@ from densegcrf.errors import SetupError
 
 METHODS = {"auto": 0, "direct": 1, "cg": 2}
 MAX_DIRECT_DIMENSION = 4096
-_ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: RuntimeError, 3: MemoryError}
+DENSE, SPARSE, FACTORED = range(3)
+
+
+class NonFiniteGradient(ValueError):
+    """The gradient by x holds NaN or infinity, or the gradients that it leads to would."""
+
+
+_ERRORS = {1: ValueError, 2: RuntimeError, 3: MemoryError, 4: NonFiniteGradient}
+Addresses = c_void_p * 3
 
 
 class Problem(ctypes.Structure):
     _fields_ = (
+        ("model", c_int64),
         ("is_double", c_int64),
         ("batch", c_int64),
+        ("labels", c_int64),
+        ("height", c_int64),
+        ("width", c_int64),
         ("dimension", c_int64),
-        ("size", c_int64),
+        ("channels", c_int64),
+        ("neighbors", c_int64),
+        ("potts", c_int64),
         ("method", c_int64),
         ("max_steps", c_int64),
         ("lam", c_double),
         ("tolerance", c_double),
+        ("coupling", c_double),
         ("gemv", c_void_p),
-        ("device", c_int64),
-        ("stream", c_void_p),
-        ("is_sparse", c_int64),
-        ("labels", c_int64),
-        ("height", c_int64),
-        ("width", c_int64),
-        ("neighbors", c_int64),
-        ("potts", c_int64),
     )
 
 
 @functools.lru_cache(maxsize=None)
-def load(cuda: bool) -> ctypes.CDLL:
-    """The library for arrays in host memory, or the one for arrays on a GPU."""
-    path = Path(__file__).with_name("libdensegcrf_cuda.so" if cuda else "libdensegcrf.so")
+def load() -> ctypes.CDLL:
+    """The library, with its functions' types declared."""
+    path = Path(__file__).with_name("libdensegcrf.so")
     if not path.exists():
-        raise SetupError(
-            "densegcrf was built without CUDA. Install it again with DENSEGCRF_CUDA=1 and nvcc "
-            "on the PATH, or move the tensors to the CPU."
-            if cuda
-            else f"{path} hasn't been built. Install densegcrf with pip."
-        )
+        raise SetupError(f"{path} hasn't been built. Install densegcrf with pip.")
     native = ctypes.CDLL(str(path))
     native.densegcrf_solve.argtypes = (POINTER(Problem), *[c_void_p] * 3, POINTER(c_void_p))
     native.densegcrf_backward.argtypes = [c_void_p] * 5
@@ -56,16 +58,17 @@ def load(cuda: bool) -> ctypes.CDLL:
     return native
 
 
-def error_from(native: ctypes.CDLL, code: int) -> Exception:
+def error_from(code: int) -> Exception:
     """The exception for what a failed call returned."""
-    return _ERRORS[code](native.densegcrf_last_error().decode(errors="replace"))
+    kind: type[Exception] = _ERRORS[code]
+    return kind(load().densegcrf_last_error().decode(errors="replace"))
 
 
 def instruction_set() -> str:
     """The CPU kernels in use: "avx512", "avx2" or "baseline"."""
-    native, name = load(False), c_char_p()
-    if code := native.densegcrf_hardware(ctypes.byref(name)):
-        raise error_from(native, code)
+    name = c_char_p()
+    if code := load().densegcrf_hardware(ctypes.byref(name)):
+        raise error_from(code)
     return (name.value or b"").decode()
 
 

@@ -58,7 +58,7 @@ def min_cut(
         raise ValueError("unary needs one value for each node, and the rest one for each edge.")
     labels = np.empty(costs[0].size, bool)
     graph = _Graph(labels.size, flow.size, *(array.ctypes.data for array in arrays))
-    code = library.load(False).densegcrf_min_cut(
+    code = library.load().densegcrf_min_cut(
         ctypes.byref(graph), c_void_p(flow.ctypes.data), c_void_p(labels.ctypes.data)
     )
     if code == _OUT_OF_MEMORY:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
 
@@ -19,15 +19,17 @@ _DOUBLE = np.dtype(np.float64)
 
 
 class Solution:
-    """The result of `solve` or `solve_sparse`.
+    """The result of `solve`, `solve_sparse` or `solve_factored`.
 
     Attributes:
         x: The scores, shaped like the unary scores. Changing them doesn't affect `backward`.
     """
 
-    def __init__(self, x: NDArray[Any], pairwise: NDArray[Any], handle: Handle) -> None:
+    def __init__(
+        self, x: NDArray[Any], pairwise: Sequence[NDArray[Any] | None], handle: Handle
+    ) -> None:
         self.x = x
-        self._shape = x.shape
+        self._shape, self._dtype = x.shape, x.dtype
         self._pairwise = pairwise
         self._handle = handle
 
@@ -41,35 +43,44 @@ class Solution:
         """For each image, the residual, scaled to estimate x's relative error from above."""
         return self._handle.report()[1]
 
-    def backward(self, grad_x: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Turns a loss's gradient by x into its gradients by the solver's two inputs: the unary
-        scores, and the embeddings or weights.
+    def backward(self, grad_x: ArrayLike) -> tuple[Any, ...]:
+        """Turns a loss's gradient by x into its gradients by the solver's arrays, in their order.
+        That of a missing bias is None.
 
-        Raises ValueError if the second input has been overwritten since the solve.
+        Raises ValueError if the second array has been overwritten since the solve.
         """
-        pairwise = self._pairwise
-        grad_x = _prepared(np.asarray(grad_x), pairwise.dtype)
+        dtype = self._dtype
+        grad_x = _prepared(np.asarray(grad_x), dtype)
         if grad_x.shape != self._shape:
             raise ValueError(f"grad_x must have x's shape, {self._shape}, not {grad_x.shape}.")
-        grad_unary = np.empty(self._shape, pairwise.dtype)
-        grad_pairwise = results.empty(pairwise.shape, pairwise.dtype)
+        grad_unary = np.empty(self._shape, dtype)
+        gradients = [None if a is None else results.empty(a.shape, dtype) for a in self._pairwise]
         self._handle.backward(
-            _address(pairwise), _address(grad_x), _address(grad_unary), _address(grad_pairwise)
+            _addresses(self._pairwise),
+            _address(grad_x),
+            _address(grad_unary),
+            _addresses(gradients),
         )
-        return grad_unary, grad_pairwise
+        return (grad_unary, *gradients)
 
 
 def solve_arrays(
-    unary: ArrayLike, pairwise: ArrayLike, describe: Callable[..., library.Problem], *options: Any
+    unary: ArrayLike,
+    pairwise: Sequence[ArrayLike | None],
+    describe: Callable[..., library.Problem],
+    *options: Any,
 ) -> Solution:
-    """Solves the problem that describe(both shapes, is_double, *options) gives."""
-    unary, pairwise = np.asarray(unary), np.asarray(pairwise)
-    dtype = _result_type(unary.dtype, pairwise.dtype)
-    problem = describe(unary.shape, pairwise.shape, dtype is _DOUBLE, *options)
-    unary, pairwise = _prepared(unary, dtype), _prepared(pairwise, dtype)
+    """Solves the problem that describe(*shapes, is_double, *options) gives. Only a third of the
+    pairwise arrays, the bias, may be None."""
+    unary = np.asarray(unary)
+    arrays = [None if a is None and i == 2 else np.asarray(a) for i, a in enumerate(pairwise)]
+    dtype = _result_type(unary.dtype, *[a.dtype for a in arrays if a is not None])
+    shapes = [None if a is None else a.shape for a in arrays]
+    problem = describe(unary.shape, *shapes, dtype is _DOUBLE, *options)
+    unary = _prepared(unary, dtype)
+    arrays = [None if a is None else _prepared(a, dtype) for a in arrays]
     x = np.empty(unary.shape, dtype)
-    handle = Handle(library.load(False), problem, _address(unary), _address(pairwise), _address(x))
-    return Solution(x, pairwise, handle)
+    return Solution(x, arrays, Handle(problem, _address(unary), _addresses(arrays), _address(x)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -85,6 +96,10 @@ def _prepared(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return array
     _result_type(array.dtype)
     return np.require(array, dtype, ("C", "A"))
+
+
+def _addresses(arrays: Sequence[NDArray[Any] | None]) -> list[int | None]:
+    return [None if array is None else _address(array) for array in arrays]
 
 
 def _address(array: NDArray[Any]) -> int:

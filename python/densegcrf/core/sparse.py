@@ -50,5 +50,5 @@ def solve_sparse(
         [[[[2.0, 1.0]]]]
     """
     return solve_arrays(
-        unary, weights, describe_sparse, float(lam), neighbors, potts, tolerance, max_steps
+        unary, [weights], describe_sparse, float(lam), neighbors, potts, tolerance, max_steps
     )

@@ -1,15 +1,13 @@
 // Shares the back end's operations among threads, and adds up their parts.
 #include "densegcrf/cpu/backend.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <memory>
 #include <type_traits>
 
 #include "kernels.hpp"
+#include "sharing.hpp"
 #include "threads.hpp"
 
 namespace densegcrf {
@@ -19,34 +17,13 @@ namespace {
 constexpr Index kEntriesPerThread = 16384;
 // From this D on, the faster products pay for rounding to int16.
 constexpr int kMinInt16Dimension = 32;
-// Beyond these sizes, an array is unlikely to stay in the last-level cache:
-// alone, or beside another of its size.
-constexpr Index kCachedBytes = 24 << 20;
-constexpr Index kCachedPairBytes = 12 << 20;
 constexpr Index kDoublesPerLine = 8;
-
-Index DivideUp(Index value, Index divisor) {
-  return (value + divisor - 1) / divisor;
-}
 
 // Chunks are of one width, and even in number, so that they share out well. The
 // width depends on N alone, so a fingerprint doesn't depend on the threads.
 Index ChunkWidth(Index columns) {
   const Index chunks = 2 * DivideUp(columns, 2 * kChunk);
   return std::max<Index>(256, DivideUp(DivideUp(columns, chunks), 32) * 32);
-}
-
-template <typename T>
-Index Bytes(int rows, Index columns) {
-  return rows * columns * static_cast<Index>(sizeof(T));
-}
-
-int GramStride(int dimension) {
-  return static_cast<int>(DivideUp(dimension, kGramAlignment) * kGramAlignment);
-}
-
-Index GramSize(int dimension) {
-  return Index{GramStride(dimension) + kMaxTileRows} * GramStride(dimension);
 }
 
 Index PackedSize(int dimension) {
@@ -79,26 +56,6 @@ GramKernel<T> GramKernelFor(GramPrecision precision, int dimension) {
   return KernelsFor<T>().precise_gram;
 }
 
-// Scratch memory belongs to the calling thread, so that short-lived solvers
-// don't pay for fresh pages on every call.
-double* ReserveScratch(Index count) {
-  thread_local HostBuffer<double> scratch;
-  scratch.Reserve(count);
-  return scratch.data();
-}
-
-// Faulting in a fresh array by small pages takes longer than the whole solve.
-// NumPy asks for large pages by itself, but PyTorch and Caffe don't.
-void PreferLargePages([[maybe_unused]] void* start,
-                      [[maybe_unused]] std::size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr std::size_t kLargePage = 2 << 20;
-  if (std::align(kLargePage, kLargePage, start, bytes)) {
-    madvise(start, bytes / kLargePage * kLargePage, MADV_HUGEPAGE);
-  }
-#endif
-}
-
 }  // namespace
 
 // One thread's partial sums and working space, in this order.
@@ -120,7 +77,7 @@ struct CpuBackend<T>::Scratch {
 template <typename T>
 typename CpuBackend<T>::Scratch CpuBackend<T>::ScratchOf(int thread,
                                                          int dimension) const {
-  double* start = scratch_ + thread * scratch_per_thread_;
+  double* start = team_.ScratchOf(thread);
   double* sum = start + Scratch::kStatisticsSize;
   return {reinterpret_cast<Statistics*>(start), sum,
           sum + GramStride(dimension)};
@@ -130,32 +87,11 @@ template <typename T>
 void CpuBackend<T>::RunImages(
     const Shape& shape, bool direct,
     const std::function<void(CpuBackend&, int)>& solve) {
-  ActiveKernels();  // May throw, which a worker thread must not.
-  // Whole images share out best, since even their factorisations overlap,
-  // unless they would push each other out of the cache. The rest are split by
-  // columns.
-  const int threads = UsefulThreads(shape);
-  const int teams = std::min(AvailableThreads(), shape.batch);
-  const bool by_image =
-      direct && teams > 1 && teams >= threads &&
-      (teams > threads ||
-       Bytes<T>(shape.dimension, shape.size) <= kCachedPairBytes) &&
-      shape.batch * shape.size * shape.dimension >= 2 * kEntriesPerThread;
-  const int whole = by_image ? shape.batch / teams * teams : 0;
-  scratch_per_thread_ = Scratch::Size(shape.dimension, direct);
-  scratch_ = ReserveScratch((by_image ? teams : threads) * scratch_per_thread_);
-  if (by_image) {
-    RunParts(teams, [&](int team) {
-      CpuBackend worker = *this;
-      worker.threads_ = 1;
-      worker.scratch_ += team * scratch_per_thread_;
-      for (int image = team; image < whole; image += teams) {
-        solve(worker, image);
-      }
-    });
-  }
-  threads_ = threads;
-  for (int image = whole; image < shape.batch; ++image) solve(*this, image);
+  const Index entries = shape.batch * shape.size * shape.dimension;
+  ShareImages(*this, &CpuBackend::team_, shape.batch, UsefulThreads(shape),
+              direct && entries >= 2 * kEntriesPerThread,
+              Bytes<T>(shape.dimension, shape.size) <= kCachedPairBytes,
+              Scratch::Size(shape.dimension, direct), solve);
 }
 
 // Runs kernel(chunk, first column, scratch) over A. Returns the threads' summed
@@ -167,12 +103,12 @@ Statistics CpuBackend<T>::Sweep(Matrix<T> a, Index gram_size, double* sum,
   const Index width = ChunkWidth(a.columns);
   const Index chunks = DivideUp(a.columns, width);
   const bool distant = Bytes<T>(a.rows, a.columns) > kCachedBytes;
-  RunParts(threads_, [&](int thread) {
+  RunParts(team_.threads, [&](int thread) {
     const Scratch scratch = ScratchOf(thread, a.rows);
     *scratch.statistics = {};
     std::fill_n(scratch.sum, GramStride(a.rows) + gram_size, 0.0);
-    for (Index number = chunks * thread / threads_;
-         number < chunks * (thread + 1) / threads_; ++number) {
+    for (Index number = chunks * thread / team_.threads;
+         number < chunks * (thread + 1) / team_.threads; ++number) {
       const Index column = number * width;
       const int columns = static_cast<int>(std::min(width, a.columns - column));
       kernel(Chunk<T>{a.data + column, a.columns, a.rows, columns, number,
@@ -183,13 +119,10 @@ Statistics CpuBackend<T>::Sweep(Matrix<T> a, Index gram_size, double* sum,
   Statistics total = {};
   if (!sum) return total;
   std::fill_n(sum, a.rows, 0.0);
-  for (int thread = 0; thread < threads_; ++thread) {
+  for (int thread = 0; thread < team_.threads; ++thread) {
     const Scratch part = ScratchOf(thread, a.rows);
     for (int row = 0; row < a.rows; ++row) sum[row] += part.sum[row];
-    total.fingerprint.sum += part.statistics->fingerprint.sum;
-    total.fingerprint.magnitude += part.statistics->fingerprint.magnitude;
-    total.input_squared += part.statistics->input_squared;
-    total.x_squared += part.statistics->x_squared;
+    AddTo(&total, *part.statistics);
   }
   return total;
 }
@@ -269,20 +202,71 @@ void CpuBackend<T>::Factorize(Matrix<T> a, double lambda,
                         add_gram(chunk, b + column, part.sum, part.statistics,
                                  part.gram + gram_size, part.gram, stride);
                       });
+  statistics->trace =
+      FactorizeSum(a.rows, lambda, ScratchOf(0, a.rows).gram, factor);
+}
+
+template <typename T>
+Index CpuBackend<T>::GramScratch(int rows) {
+  return Scratch::Size(rows, true) + GramStride(rows);
+}
+
+template <typename T>
+std::pair<const double*, const double*> CpuBackend<T>::SumGram(
+    Matrix<T> a, GramPrecision precision) const {
+  CpuBackend few = *this;
+  few.team_.threads =
+      std::min(team_.threads, UsefulThreads({1, a.rows, a.columns}));
+  const int stride = GramStride(a.rows);
+  const Index gram_size = GramSize(a.rows);
+  const auto add_gram = GramKernelFor<T>(precision, a.rows);
+  T ones[kChunk];
+  std::fill_n(ones, kChunk, T{1});
+  double* sums = team_.scratch + Scratch::Size(a.rows, true);
+  few.Sweep(a, gram_size, sums,
+            [&](const Chunk<T>& chunk, Index, Scratch part) {
+              add_gram(chunk, ones, part.sum, part.statistics,
+                       part.gram + gram_size, part.gram, stride);
+            });
+  if (precision == GramPrecision::kPrecise && std::is_same_v<T, float>) {
+    // Those sums were in float. This sweep leaves the Gram matrices alone.
+    const auto project = PassKernelsFor<T, double>().project;
+    double wide_ones[kChunk];
+    std::fill_n(wide_ones, kChunk, 1.0);
+    few.Sweep(a, 0, sums, [&](const Chunk<T>& chunk, Index, Scratch part) {
+      project(chunk, wide_ones, part.sum, part.statistics);
+    });
+  }
+  double* gram = ScratchOf(0, a.rows).gram;
+  for (int thread = 1; thread < few.team_.threads; ++thread) {
+    const double* part = ScratchOf(thread, a.rows).gram;
+    for (Index i = 0; i < a.rows; ++i) {
+      for (Index j = i * (stride + 1); j < (i + 1) * stride; ++j)
+        gram[j] += part[j];
+    }
+  }
+  return {gram, sums};
+}
+
+template <typename T>
+double CpuBackend<T>::FactorizeSum(int dimension, double lambda,
+                                   const double* first, double* factor) const {
+  const int stride = GramStride(dimension);
+  double trace = 0;
   for (int i = 0; i < stride; ++i) {
     double* row = factor + Index{i} * stride;
-    const int first = i / kGramAlignment * kGramAlignment;
-    std::fill(row + first, row + stride, 0.0);
-    for (int thread = 0; thread < threads_; ++thread) {
-      const double* part = ScratchOf(thread, a.rows).gram + Index{i} * stride;
+    std::fill(row + i / kGramAlignment * kGramAlignment, row + stride, 0.0);
+    for (int thread = 0; thread < team_.threads; ++thread) {
+      const double* part =
+          first + thread * team_.scratch_per_thread + Index{i} * stride;
       for (int j = i; j < stride; ++j) row[j] += part[j];
     }
-    statistics->trace += row[i];
+    trace += row[i];
     row[i] += lambda;
   }
-  if (!ActiveKernels().cholesky(stride, factor)) {
-    statistics->trace = std::numeric_limits<double>::quiet_NaN();
-  }
+  return ActiveKernels().cholesky(stride, factor)
+             ? trace
+             : std::numeric_limits<double>::quiet_NaN();
 }
 
 // Sums in float perturb AA' itself. Rounding to int16 perturbs A by Q, where
@@ -317,9 +301,10 @@ void CpuBackend<T>::RankTwo(int rows, Index columns, double scale,
   const auto rank_two = KernelsFor<T>().rank_two;
   const bool distant = Bytes<T>(rows, columns) > kCachedPairBytes;
   if (distant) PreferLargePages(out, Bytes<T>(rows, columns));
-  RunParts(threads_, [&](int thread) {
-    const int first = static_cast<int>(Index{rows} * thread / threads_);
-    const int end = static_cast<int>(Index{rows} * (thread + 1) / threads_);
+  RunParts(team_.threads, [&](int thread) {
+    const int first = static_cast<int>(Index{rows} * thread / team_.threads);
+    const int end =
+        static_cast<int>(Index{rows} * (thread + 1) / team_.threads);
     for (Index column = 0; column < columns; column += kBlock) {
       rank_two(end - first,
                static_cast<int>(std::min(kBlock, columns - column)), columns,

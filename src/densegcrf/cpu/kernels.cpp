@@ -5,20 +5,30 @@
 #include "edges.hpp"
 #include "gram.hpp"
 #include "passes.hpp"
+#include "products.hpp"
 
 namespace densegcrf {
 namespace {
 
+template <typename T, typename V>
+constexpr PassKernels<T, V> kPass = {Project<T, V>,         Expand<T, V>,
+                                     AddToEnds<true, T, V>, Mix<T, V>,
+                                     AddDots<T, V>,         CopyRows<T, V>};
+
 template <typename T>
-constexpr TypedKernels<T> kTyped = {
-    {Project<T, T>, Expand<T, T>, AddToEnds<true, T, T>},
-    {Project<T, double>, Expand<T, double>, AddToEnds<true, T, double>},
-    ProjectAndAddGram<RealFormat<double>, T>,
-    Amend<T>,
-    Dot<T>,
-    RankTwo<T>,
-    AddToEnds<false, T, T>,
-    WriteSlopes<T>};
+constexpr TypedKernels<T> kTyped = {kPass<T, T>,
+                                    kPass<T, double>,
+                                    ProjectAndAddGram<RealFormat<double>, T>,
+                                    Amend<T>,
+                                    Dot<T>,
+                                    RankTwo<T>,
+                                    AddToEnds<false, T, T>,
+                                    WriteSlopes<T>,
+                                    InspectRows<T>,
+                                    FinishScores<T>,
+                                    AddSquares<T>,
+                                    Weigh<T>,
+                                    Unweigh<T>};
 
 #ifdef __SSE2__
 constexpr GramKernel<float> kInt16Gram = ProjectAndAddGram<Int16Format, float>;

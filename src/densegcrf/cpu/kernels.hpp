@@ -53,6 +53,38 @@ struct Run {
 template <typename T, typename V>
 using EdgeKernel = void (*)(Run<T> run, const V* x, V* sums, Index stride);
 
+template <typename T>
+struct Rows {
+  T* data;
+  Index stride;
+};
+
+// Rows that are being copied are prefetched this far ahead.
+constexpr int kRowsAhead = 2;
+
+// out (+)= left right, which is rows x columns. left may be transposed, by its
+// steps. The right rows are read up to a whole vector.
+template <typename T, typename V>
+struct Mixing {
+  int rows, depth, columns;
+  const V* left;
+  Index row_step, depth_step;
+  Rows<const T> right;
+  Rows<V> out;
+  bool accumulate;
+};
+
+// out += left right', which is rows x columns. The depth is a multiple of 16,
+// and the columns of 4. If `upper`, what is below the diagonal may be skipped.
+template <typename T, typename V>
+struct Dotting {
+  int rows, depth, columns;
+  Rows<const V> left;
+  Rows<const T> right;
+  Rows<double> out;
+  bool upper;
+};
+
 // Vectors of length N point at the chunk's first column, and sums are added to.
 template <typename T, typename V>
 struct PassKernels {
@@ -61,6 +93,11 @@ struct PassKernels {
   void (*expand)(const Chunk<T>& a, double lambda, const T* b, const double* z,
                  V* x, double* ax, Statistics* statistics);
   EdgeKernel<T, V> add_pulls;
+  void (*mix)(const Mixing<T, V>& product);
+  void (*add_dots)(const Dotting<T, V>& product);
+  // Pads each row with zeros to `width`, a multiple of 16.
+  void (*copy_rows)(Rows<const T> from, int rows, int columns, int width,
+                    Rows<V> to);
 };
 
 // Projects v, and adds the chunk's AA' to the upper triangle of gram, and junk
@@ -84,6 +121,16 @@ struct TypedKernels {
                    T* out, bool distant);
   EdgeKernel<T, T> add_degrees;
   void (*write_slopes)(Run<T> run, const double* x, const double* g, T* out);
+  // Adds to each padded row's sum of squares, and to the fingerprint.
+  void (*inspect_rows)(Rows<const T> from, int rows, int width, Index number,
+                       double* squares, Fingerprint* fingerprint);
+  // x = wide = scale (b - wide). Returns its sum of squares.
+  double (*finish_scores)(int columns, double scale, const T* b, double* wide,
+                          T* x);
+  void (*add_squares)(int count, const T* in, double* sums);
+  // W y and W'z. These take any number of columns.
+  void (*weigh)(const Chunk<T>& w, const double* y, double* out);
+  void (*unweigh)(const Chunk<T>& w, const double* z, double* u);
 };
 
 struct Kernels {

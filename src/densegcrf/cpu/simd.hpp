@@ -176,6 +176,28 @@ DENSEGCRF_INLINE Vector<float, 4> SumEach(Vector<float> a, Vector<float> b,
       kAdd);
 }
 
+template <int... kLane>
+DENSEGCRF_INLINE Vector<double, 2> SumBoth(
+    Vector<double> a, Vector<double> b, std::integer_sequence<int, kLane...>) {
+#define DENSEGCRF_SOURCE (kLane / 2 * 2 + kLane % 2 * kLanes<double>)
+#ifdef __clang__
+  const Vector<double> pairs =
+      __builtin_shufflevector(a, b, DENSEGCRF_SOURCE...) +
+      __builtin_shufflevector(a, b, (DENSEGCRF_SOURCE + 1)...);
+#else
+  constexpr Vector<std::int64_t> kEven{DENSEGCRF_SOURCE...};
+  const Vector<double> pairs =
+      __builtin_shuffle(a, b, kEven) + __builtin_shuffle(a, b, kEven + 1);
+#endif
+#undef DENSEGCRF_SOURCE
+  return Fold<2, double>(pairs, kAdd);
+}
+
+// The sum of the lanes of each of two vectors.
+DENSEGCRF_INLINE Vector<double, 2> SumBoth(Vector<double> a, Vector<double> b) {
+  return SumBoth(a, b, std::make_integer_sequence<int, kLanes<double>>{});
+}
+
 // Calls visit(count, first) on blocks of kBlock rows, then on smaller blocks,
 // where count is a compile-time constant.
 template <int kBlock, typename Visit>

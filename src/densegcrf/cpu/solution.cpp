@@ -4,20 +4,26 @@
 #include <atomic>
 
 #include "densegcrf/cpu/backend.hpp"
+#include "densegcrf/cpu/factored_backend.hpp"
 #include "densegcrf/cpu/sparse_backend.hpp"
 
 namespace densegcrf {
 namespace {
 
-// Faulting in a sparse solver's memory can take as long as its solve. So the
-// last one of each type that was freed waits for the next solve, unless it has
-// had more scores than this.
-constexpr double kMaxSpareScores = 1 << 21;
-std::atomic<densegcrf_solution*> spares[2];
+// Faulting in a sparse or factored solver's memory can take as long as its
+// solve. So the last one of each kind that was freed waits for the next solve,
+// unless it has had more scores and weights than this.
+constexpr double kMaxSpareEntries[] = {0, 1 << 21, 1 << 23};  // By model.
+std::atomic<densegcrf_solution*> spares[3][2];
 
 template <typename T>
 densegcrf_solution* NewSolution(const densegcrf_problem& problem) {
-  if (problem.is_sparse) return new Solution<SparseSolver, CpuSparseBackend<T>>;
+  if (problem.model == DENSEGCRF_SPARSE) {
+    return new Solution<SparseSolver, CpuSparseBackend<T>>;
+  }
+  if (problem.model == DENSEGCRF_FACTORED) {
+    return new Solution<FactoredSolver, CpuFactoredBackend<T>>;
+  }
   return new Solution<DenseSolver, CpuBackend<T>>(
       reinterpret_cast<GemvFunction<T>>(problem.gemv));
 }
@@ -25,11 +31,12 @@ densegcrf_solution* NewSolution(const densegcrf_problem& problem) {
 }  // namespace
 
 densegcrf_solution* AcquireSolution(const densegcrf_problem& problem) {
-  const double scores =
-      1.0 * problem.batch * problem.labels * problem.height * problem.width;
+  const double entries =
+      problem.labels * (1.0 * problem.batch * problem.height * problem.width +
+                        1.0 * problem.dimension * problem.channels);
   std::atomic<densegcrf_solution*>* spare =
-      problem.is_sparse && scores <= kMaxSpareScores
-          ? &spares[problem.is_double != 0]
+      entries < kMaxSpareEntries[problem.model]
+          ? &spares[problem.model][problem.is_double != 0]
           : nullptr;
   densegcrf_solution* solution = spare ? spare->exchange(nullptr) : nullptr;
   if (!solution) {

@@ -108,16 +108,6 @@ struct ExpandColumn {
   }
 };
 
-// residual = lambda (residual - z).
-struct ScaledDifference {
-  double lambda;
-  const double* z;
-  double* residual;
-  __device__ void operator()(Index i) const {
-    residual[i] = lambda * (residual[i] - z[i]);
-  }
-};
-
 // Copies `width` columns of A into a contiguous matrix of doubles.
 template <typename T>
 struct WidenPanel {
