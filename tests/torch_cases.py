@@ -1,0 +1,44 @@
+"""Small problems for each of the PyTorch functions, and comparisons of tensors."""
+
+import functools
+
+import torch
+
+import reference
+from densegcrf.torch import dense_gcrf, factored_gcrf, sparse_gcrf
+
+FUNCTIONS = {
+    "dense": functools.partial(dense_gcrf, lam=0.7),
+    "factored": functools.partial(factored_gcrf, lam=0.7),
+    "general": functools.partial(sparse_gcrf, lam=0.7, neighbors=4),
+    "potts": functools.partial(sparse_gcrf, lam=0.7, neighbors=12, potts=True),
+}
+KINDS = ("dense", "factored", "potts")  # One for each operator.
+
+
+def inputs(kind, batch=2, height=4, width=5, dtype=torch.float32):
+    """With 3 labels, and D = 2."""
+    channels = {"dense": 6, "factored": 4, "general": 18, "potts": 6}[kind]
+    shapes = [(batch, 3, height, width), (batch, channels, height, width)]
+    shapes += [(6, 4), (6,)] * (kind == "factored")
+    return [(torch.randn(shape, dtype=dtype) / 2).requires_grad_() for shape in shapes]
+
+
+def passes(function, tensors, grad_x=None):
+    """x, and the gradient by each tensor."""
+    tensors = [torch.as_tensor(tensor).detach().requires_grad_() for tensor in tensors]
+    x = function(*tensors)
+    grad_x = x.detach().cos() if grad_x is None else torch.as_tensor(grad_x)
+    return [x.detach(), *torch.autograd.grad(x, tensors, grad_x)]
+
+
+def error(actual, expected):
+    return reference.error(
+        *(torch.as_tensor(t).detach().double().numpy() for t in (actual, expected))
+    )
+
+
+def assert_agree(actual, expected, x_limit=1e-5, gradient_limit=1e-4):
+    assert len(actual) == len(expected)
+    errors = [error(*pair) for pair in zip(actual, expected)]
+    assert errors[0] < x_limit and all(each < gradient_limit for each in errors[1:]), errors
