@@ -84,7 +84,7 @@ gpu-check: build/gpu-check $(CUDA_CORE)
 	else echo "compute-sanitizer was not found, so it has not run."; fi
 	@if $(PYTHON) -c 'import numpy, sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; \
 	then PYTHONPATH=python $(PYTHON) benchmarks/gpu.py; \
-	else echo "$(PYTHON) has no PyTorch with CUDA, so nothing was timed."; fi
+	else echo "$(PYTHON) has no PyTorch with CUDA, so densegcrf.torch was neither checked nor timed."; fi
 
 clean:
 	rm -rf .venv build $(CORE) $(CUDA_CORE) python/*.egg-info
