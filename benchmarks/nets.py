@@ -1,4 +1,4 @@
-"""Times whole nets on stock Caffe's layers, on the fast ones and in PyTorch, in one run.
+"""Times whole nets on stock Caffe's layers, on the fast ones, in PyTorch and in OpenVINO.
 
 Each gets a process of its own. The weights and the images are random, and the same for all.
 """
@@ -39,6 +39,8 @@ CASES = {
     "ResNet-18, phase 1, 161 px, all cores": Case("parts", SMALL, 1),
     "ResNet-101, prediction, 321 px": Case("voc", PAPER),
 }
+PEERS = ("PyTorch", "PyTorch, channels last", "OpenVINO")
+BFLOAT16_PEERS = ("PyTorch, channels last, bfloat16", "OpenVINO, bfloat16")
 
 
 def draw(name: str, shape: Any) -> np.ndarray:
@@ -141,32 +143,44 @@ def describe(proto: Any, net: Any) -> list[dict[str, Any]]:
     ]
 
 
-def in_torch(channels_last: bool, folder: Path) -> tuple[Callable[[], Any], np.ndarray]:
-    """Eager inference, with BatchNorm and Scale folded into the weights beforehand."""
+def folded_weights(layers: list[dict[str, Any]]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each convolution's weights and bias, with its BatchNorm and Scale folded in."""
+    folded, seen = {}, set()
+    for layer in layers:
+        if not layer["parameters"] or layer["parameters"][0][0] in seen:
+            continue
+        seen.add(layer["parameters"][0][0])
+        values = [draw(*parameter) for parameter in layer["parameters"]]
+        if layer["type"] == "Convolution":
+            weights, bias = [*values, np.zeros(len(values[0]), np.float32)][:2]
+            folded[layer["parameters"][0][0]] = weights, bias
+            continue
+        if layer["type"] == "BatchNorm":
+            factor = (values[1] / values[2] + 1e-5) ** -0.5
+            values = [factor, -values[0] / values[2] * factor]
+        weights *= values[0][:, None, None, None]
+        bias[:] = bias * values[0] + values[1]
+    return folded
+
+
+def in_torch(contender: str, folder: Path) -> tuple[Callable[[], Any], np.ndarray]:
+    """Eager inference. The CRF is this package's, in float32."""
     import torch
     from torch.nn import functional
 
     from densegcrf.torch import dense_gcrf
 
-    layout = torch.channels_last if channels_last else torch.contiguous_format
+    layout = torch.channels_last if "channels last" in contender else torch.contiguous_format
+    dtype = torch.bfloat16 if "bfloat16" in contender else torch.float32
+
+    def tensor(array: np.ndarray) -> Any:
+        values = torch.from_numpy(array).to(dtype)
+        return values.contiguous(memory_format=layout) if array.ndim == 4 else values
+
     first, *layers = json.loads((folder / "layers.json").read_text())
-    folded: dict[str, list[Any]] = {}
-    seen = set()
-    for layer in layers:
-        if not layer["parameters"] or layer["parameters"][0][0] in seen:
-            continue
-        seen.add(layer["parameters"][0][0])
-        values = [torch.from_numpy(draw(*parameter)) for parameter in layer["parameters"]]
-        if layer["type"] == "Convolution":
-            bias = values[1] if len(values) > 1 else torch.zeros(len(values[0]))
-            weights = values[0].contiguous(memory_format=layout)
-            folded[layer["parameters"][0][0]] = [weights, bias]
-            continue
-        if layer["type"] == "BatchNorm":
-            factor = (values[1] / values[2] + 1e-5).rsqrt()
-            values = [factor, -values[0] / values[2] * factor]
-        weights.mul_(values[0][:, None, None, None])
-        bias.mul_(values[0]).add_(values[1])
+    folded: dict[str, Any] = folded_weights(layers)
+    for name in folded:
+        folded[name] = [tensor(array) for array in folded[name]]
 
     def run(layer: dict[str, Any], x: Any, *others: Any) -> Any:
         if layer["type"] == "Convolution":
@@ -181,7 +195,7 @@ def in_torch(channels_last: bool, folder: Path) -> tuple[Callable[[], Any], np.n
             x = x.maximum(other) if layer["max"] else x + other
         return x.relu_() if layer["type"] == "ReLU" else x
 
-    data = torch.from_numpy(draw("data", first["shape"])).contiguous(memory_format=layout)
+    data = tensor(draw("data", first["shape"]))
     last_reader = {name: layer for layer in layers for name in layer["bottom"]}
 
     @torch.inference_mode()
@@ -197,10 +211,53 @@ def in_torch(channels_last: bool, folder: Path) -> tuple[Callable[[], Any], np.n
     return predict, predict().numpy()
 
 
+def in_openvino(contender: str, folder: Path) -> tuple[Callable[[], Any], np.ndarray]:
+    """One compiled graph up to the CRF, which is this package's, in float32."""
+    sys.modules["openvino_telemetry"] = None  # Or importing OpenVINO would report to Intel.
+    import openvino
+    from openvino import opset13 as ops
+
+    from densegcrf import solve
+
+    first, *layers, crf = json.loads((folder / "layers.json").read_text())
+    folded: dict[str, Any] = folded_weights(layers)
+    for name, (weights, bias) in folded.items():
+        folded[name] = ops.constant(weights), ops.constant(bias[None, :, None, None])
+
+    def node(layer: dict[str, Any], x: Any, *others: Any) -> Any:
+        if layer["type"] == "Convolution":
+            weights, bias = folded[layer["parameters"][0][0]]
+            stride, pad, dilation = (2 * layer["window"][key] for key in layer["window"])
+            return ops.add(ops.convolution(x, weights, stride, pad, pad, dilation), bias)
+        if layer["type"] == "Pooling":
+            return ops.max_pool(x, [2, 2], [1, 1], [1, 1], [1, 1], [3, 3], "ceil").output(0)
+        if layer["type"] == "BilinearResize":
+            aligned = {"coordinate_transformation_mode": "align_corners"}
+            return ops.interpolate(x, np.array(layer["shape"]), "linear_onnx", "sizes", **aligned)
+        for other in others:
+            x = (ops.maximum if layer["max"] else ops.add)(x, other)
+        return ops.relu(x) if layer["type"] == "ReLU" else x
+
+    blobs = {"data": (image := ops.parameter(first["shape"], np.float32))}
+    for layer in layers:
+        blobs[layer["top"]] = node(layer, *(blobs[name] for name in layer["bottom"]))
+    model = openvino.Model([ops.result(blobs[name]) for name in crf["bottom"]], [image])
+    precision = "bf16" if "bfloat16" in contender else "f32"
+    compiled = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": precision})
+    data = draw("data", first["shape"])
+
+    def predict() -> np.ndarray:
+        return solve(*compiled(data, share_outputs=True).to_tuple()).x
+
+    return predict, predict()
+
+
 def work(name: str, contender: str, folder: Path) -> dict[str, float]:
     """The plain net goes first, and leaves its result for the others to be compared with."""
     if contender.startswith("PyTorch"):
-        function, result = in_torch(contender.endswith("last"), folder)
+        function, result = in_torch(contender, folder)
+    elif contender.startswith("OpenVINO"):
+        function, result = in_openvino(contender, folder)
     else:
         function, result = in_caffe(CASES[name], contender, folder)
     np.save(folder / contender, result)
@@ -220,7 +277,8 @@ def report(name: str, folder: Path) -> None:
     case, variables = CASES[name], dict(os.environ)
     if case.threads:
         variables["OMP_NUM_THREADS"] = variables["OPENBLAS_NUM_THREADS"] = str(case.threads)
-    peers = () if case.phase else ("PyTorch", "PyTorch, channels last")
+    has_bfloat16 = "bf16" in Path("/proc/cpuinfo").read_text()  # Emulating it would say nothing.
+    peers = () if case.phase else PEERS + BFLOAT16_PEERS * has_bfloat16
     results = {}
     for contender in ("plain", "lean", "fast", *peers):
         python = measure.python_for(in_caffe=contender not in peers)
