@@ -1,4 +1,4 @@
-// Compares the CUDA library with a reference in extended precision.
+// Compares the CUDA back ends with a reference in extended precision.
 // `make gpu-check` runs this on a GPU, and `make test` on the host stand-in.
 // With --quick it leaves out the paper's size, and most of the sparse cases.
 #include <cmath>
@@ -6,52 +6,17 @@
 #include <cstring>
 #include <vector>
 
+#include "../../src/densegcrf/solution.hpp"
+#include "dense_reference.hpp"
+#include "densegcrf/cuda/factored_backend.cuh"
+#include "densegcrf/cuda/sparse_backend.cuh"
+#include "factored_checks.hpp"
 #include "harness.hpp"
 #include "sparse_checks.hpp"
 
 namespace {
 
 enum { kDirect = 1, kCg = 2 };
-
-// Appends one image's x, dB and dA, by Gauss-Jordan on [AA' + lambda I | AB A
-// dx].
-template <typename T>
-void AppendReference(int d, int n, const T* a, const T* b, const T* g, Wide* x,
-                     Wide* db, Wide* da) {
-  std::vector<Wide> m(d, Wide(d + 2));
-  for (int i = 0; i < d; ++i) {
-    for (int k = 0; k < d + 2; ++k) {
-      const T* other = k < d ? a + k * n : k == d ? b : g;
-      long double sum = i == k ? kLambda : 0;
-      for (int j = 0; j < n; ++j) sum += 1.0L * a[i * n + j] * other[j];
-      m[i][k] = sum;
-    }
-  }
-  for (int k = 0; k < d; ++k) {
-    const long double pivot = m[k][k];
-    for (long double& entry : m[k]) entry /= pivot;
-    for (int i = 0; i < d; ++i) {
-      const long double factor = i == k ? 0 : m[i][k];
-      for (int j = 0; j < d + 2; ++j) m[i][j] -= factor * m[k][j];
-    }
-  }
-  const std::size_t start = x->size();
-  for (int j = 0; j < n; ++j) {
-    long double forward = b[j], backward = g[j];
-    for (int i = 0; i < d; ++i) {
-      forward -= a[i * n + j] * m[i][d];
-      backward -= a[i * n + j] * m[i][d + 1];
-    }
-    x->push_back(forward / kLambda);
-    db->push_back(backward / kLambda);
-  }
-  for (int i = 0; i < d; ++i) {
-    for (int j = 0; j < n; ++j) {
-      da->push_back(-m[i][d + 1] * (*x)[start + j] -
-                    m[i][d] * (*db)[start + j]);
-    }
-  }
-}
 
 template <typename T>
 struct Case : Trial<T> {
@@ -60,7 +25,7 @@ struct Case : Trial<T> {
       : Trial<T>(batch, n, 1L * d * n, d) {
     this->problem.method = method;
     this->problem.dimension = d;
-    this->problem.size = n;
+    this->problem.width = n;
     Array<T>& a = this->a;
     for (std::size_t i = 0; i < a.host.size(); ++i) {
       const int row = static_cast<int>(i / n % d);
@@ -111,10 +76,34 @@ void CheckErrors(int method) {
               method == kCg ? "did not converge" : "ill-conditioned");
 }
 
+template <typename T>
+densegcrf_solution* NewSolution(std::int64_t model) {
+  using namespace densegcrf;
+  if (model == DENSEGCRF_SPARSE)
+    return new Solution<SparseSolver, CudaSparseBackend<T>>(handle);
+  if (model == DENSEGCRF_FACTORED)
+    return new Solution<FactoredSolver, CudaFactoredBackend<T>>(handle);
+  return new Solution<DenseSolver, CudaBackend<T>>(handle);
+}
+
 }  // namespace
+
+// In this program, the C interface takes arrays on the GPU.
+namespace densegcrf {
+
+densegcrf_solution* AcquireSolution(const densegcrf_problem& problem) {
+  return problem.is_double ? NewSolution<double>(problem.model)
+                           : NewSolution<float>(problem.model);
+}
+void ReleaseSolution(densegcrf_solution* solution) noexcept { delete solution; }
+const char* HardwareName() { return "cuda"; }
+
+}  // namespace densegcrf
 
 int main(int count, char** arguments) try {
   Check(cudaStreamCreate(&stream));
+  Check(cublasCreate(&handle));
+  Check(cublasSetStream(handle, stream));
   for (const int method : {kDirect, kCg}) {
     Compare<float>(method, 1, 1, 1, 10);
     Compare<float>(method, 3, 7, 105, 1e2);
@@ -128,12 +117,14 @@ int main(int count, char** arguments) try {
   Compare<float>(kDirect, 1, 9, 250007, 1e8);  // Several panels in double.
   const bool full = count < 2 || std::strcmp(arguments[1], "--quick") != 0;
   CheckSparse(full);
+  CheckFactored(full);
   if (full) {
     Compare<float>(kCg, 1, 128, 21 * 41 * 41, 1e4);
     for (const double stiffness : {1e2, 1e4, 1e6, 1e8}) {
       Compare<float>(kDirect, 1, 128, 21 * 41 * 41, stiffness);
     }
   }
+  Check(cublasDestroy(handle));
   std::printf("%d passed, %d failed\n", passed, failed);
   return failed > 0;
 } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-// What the dense and sparse parts of check.cpp share.
+// What the parts of check.cpp share.
 #ifndef DENSEGCRF_TESTS_HARNESS_HPP_
 #define DENSEGCRF_TESTS_HARNESS_HPP_
 
@@ -20,6 +20,7 @@ using densegcrf::Check;
 using Wide = std::vector<long double>;
 
 cudaStream_t stream;
+cublasHandle_t handle;
 int passed = 0, failed = 0;
 
 void Report(bool good, const std::string& what) {
@@ -74,20 +75,26 @@ struct Trial {
     problem.batch = batch;
     problem.max_steps = 10000;
     problem.lambda = kLambda;
-    problem.stream = stream;
+    problem.coupling = 1;
+    problem.labels = problem.height = 1;
     for (T& value : b.host) value = static_cast<T>(normal(random));
     for (T& value : g.host) value = static_cast<T>(normal(random));
   }
   ~Trial() { densegcrf_free(solution); }
   int Forward() {
-    return densegcrf_solve(&problem, b.Upload(), a.Upload(), x.device.data(),
+    inputs[0] = a.Upload();
+    return densegcrf_solve(&problem, b.Upload(), inputs, x.device.data(),
                            &solution);
   }
   int Backward() {
-    return densegcrf_backward(solution, a.Upload(), g.Upload(),
-                              db.device.data(), da.device.data());
+    inputs[0] = a.Upload();
+    gradients[0] = da.device.data();
+    return densegcrf_backward(solution, inputs, g.Upload(), db.device.data(),
+                              gradients);
   }
   Array<T> a, da, b, g, x, db;
+  const void* inputs[3] = {};
+  void* gradients[3] = {};
   std::mt19937 random;
   std::normal_distribution<double> normal;
   densegcrf_problem problem{};

@@ -77,8 +77,8 @@ struct SparseCase : Trial<T> {
       : Trial<T>(batch, layout.labels * layout.pixels(),
                  layout.channels() * layout.pixels(), layout.neighbors) {
     densegcrf_problem& problem = this->problem;
-    problem.is_sparse = true;
-    problem.dimension = layout.channels();
+    problem.model = DENSEGCRF_SPARSE;
+    problem.channels = layout.channels();
     problem.labels = layout.labels;
     problem.height = layout.height;
     problem.width = layout.width;

@@ -50,16 +50,24 @@ class CudaBackend : public CudaQueue {
   void RankTwo(int rows, Index columns, double scale, const double* w,
                const T* x, const double* z, const T* y, T* out) const;
 
- private:
+ protected:
   void Prepare(const Shape& shape);
+  // gram (+)= A B', where B is shaped like A.
+  template <typename U>
+  void AddProducts(Matrix<U> a, const U* b, bool first, double* gram);
+  // Factorises gram + lambda I in place. The trace is as in Statistics.
+  void FactorizeGram(int size, double lambda, double* gram,
+                     double* trace) const;
+
+  Buffer<double> wide_x_;
+
+ private:
   template <bool kFingerprint, typename V>
   void MultiplyRows(Matrix<T> a, const V* v, double* av,
                     Fingerprint* fingerprint) const;
-  template <typename U>
-  void AddGram(Matrix<U> a, bool first, double* gram);
   void Cholesky(int size, double* m, double* trace) const;
 
-  Buffer<double> partial_sums_, wide_x_, partial_grams_, panel_;
+  Buffer<double> partial_sums_, partial_grams_, panel_;
 };
 
 }  // namespace densegcrf

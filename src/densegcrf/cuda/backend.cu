@@ -4,6 +4,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "blas.cuh"
 #include "densegcrf/cuda/backend.cuh"
 #include "kernels.cuh"
 
@@ -13,23 +14,7 @@ namespace {
 constexpr Index kItemsPerThread = 8;
 constexpr Index kMaxDotParts = 256;
 constexpr Index kMaxRowParts = 32;
-// Partial Gram matrices, and the panel of A in double, each have about this
-// many entries at most.
-constexpr Index kScratchEntries = Index{1} << 21;
 constexpr Index kMinGramColumns = 256;
-
-template <typename T>
-struct Blas;
-template <>
-struct Blas<float> {
-  static constexpr auto kGemv = cublasSgemv;
-  static constexpr auto kGemms = cublasSgemmStridedBatched;
-};
-template <>
-struct Blas<double> {
-  static constexpr auto kGemv = cublasDgemv;
-  static constexpr auto kGemms = cublasDgemmStridedBatched;
-};
 
 template <typename T>
 dim3 RowGrid(Matrix<T> a) {
@@ -108,22 +93,23 @@ void CudaBackend<T>::Amend(Matrix<T> a, double lambda, const double* step,
 // columns are cut into parts, whose products are then added in double.
 template <typename T>
 template <typename U>
-void CudaBackend<T>::AddGram(Matrix<U> a, bool first, double* gram) {
+void CudaBackend<T>::AddProducts(Matrix<U> a, const U* b, bool first,
+                                 double* gram) {
   const Index size = FactorSize(a.rows);
   const int parts = static_cast<int>(std::clamp<Index>(
       std::min(a.columns / kMinGramColumns, kScratchEntries / size), 1, 128));
   partial_grams_.Reserve(parts * size);
   U* partials = reinterpret_cast<U*>(partial_grams_.data());
   const int stride = static_cast<int>(a.columns), width = stride / parts;
-  const auto multiply = [&](const U* start, int columns, int count, U beta) {
+  const auto multiply = [&](int start, int columns, int count, U beta) {
     const U alpha = 1;
     Check(Blas<U>::kGemms(handle_, CUBLAS_OP_T, CUBLAS_OP_N, a.rows, a.rows,
-                          columns, &alpha, start, stride, columns, start,
-                          stride, columns, &beta, partials, a.rows, size,
-                          count));
+                          columns, &alpha, a.data + start, stride, columns,
+                          b + start, stride, columns, &beta, partials, a.rows,
+                          size, count));
   };
-  multiply(a.data, width, parts, 0);
-  if (stride % parts) multiply(a.data + width * parts, stride % parts, 1, 1);
+  multiply(0, width, parts, 0);
+  if (stride % parts) multiply(width * parts, stride % parts, 1, 1);
   ForEach(size, AddParts<U>{partials, parts, size, first, gram});
 }
 
@@ -152,7 +138,7 @@ void CudaBackend<T>::Factorize(Matrix<T> a, double lambda,
                                const T* b, double* ab, Statistics* statistics) {
   Project(a, b, ab, statistics);
   if (precision == GramPrecision::kRough || std::is_same<T, double>::value) {
-    AddGram(a, true, factor);
+    AddProducts(a, a.data, true, factor);
   } else {
     const Index widest = std::min(a.columns, kScratchEntries / a.rows);
     panel_.Reserve(widest * a.rows);
@@ -160,14 +146,19 @@ void CudaBackend<T>::Factorize(Matrix<T> a, double lambda,
       const Index width = std::min(widest, a.columns - column);
       ForEach(width * a.rows,
               WidenPanel<T>{a.data + column, a.columns, width, panel_.data()});
-      AddGram(Matrix<double>{panel_.data(), a.rows, width}, column == 0,
-              factor);
+      AddProducts(Matrix<double>{panel_.data(), a.rows, width}, panel_.data(),
+                  column == 0, factor);
     }
   }
-  Launch(SumKernel<Strided>, 1, stream_, a.rows, {factor, a.rows + 1},
-         &statistics->trace);
-  ForEach(a.rows, AddToDiagonal{lambda, a.rows, factor});
-  Cholesky(a.rows, factor, &statistics->trace);
+  FactorizeGram(a.rows, lambda, factor, &statistics->trace);
+}
+
+template <typename T>
+void CudaBackend<T>::FactorizeGram(int size, double lambda, double* gram,
+                                   double* trace) const {
+  Launch(SumKernel<Strided>, 1, stream_, size, {gram, size + 1}, trace);
+  ForEach(size, AddToDiagonal{lambda, size, gram});
+  Cholesky(size, gram, trace);
 }
 
 // cuBLAS's sums in float are longer than the CPU kernels'.
@@ -201,5 +192,11 @@ void CudaBackend<T>::RankTwo(int rows, Index columns, double scale,
 }
 
 DENSEGCRF_INSTANTIATE_BACKEND(CudaBackend);
+template void CudaBackend<float>::AddProducts(Matrix<float>, const float*, bool,
+                                              double*);
+template void CudaBackend<float>::AddProducts(Matrix<double>, const double*,
+                                              bool, double*);
+template void CudaBackend<double>::AddProducts(Matrix<double>, const double*,
+                                               bool, double*);
 
 }  // namespace densegcrf
