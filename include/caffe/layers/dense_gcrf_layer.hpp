@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "caffe/layers/gcrf_layer.hpp"
+#include "caffe/util/coupling.hpp"
 #include "densegcrf/cpu/backend.hpp"
 #include "densegcrf/dense/solver.hpp"
 
@@ -49,8 +50,7 @@ class DenseGCRFLayer : public GCRFLayer<Dtype, densegcrf::Shape> {
 
   densegcrf::Shape ShapeOf(const vector<Blob<Dtype>*>& bottom) const override;
 
-  double reference_pixels_ = 0;
-  double saturation_pixels_ = 0;
+  Coupling coupling_;
   densegcrf::DenseSolver<densegcrf::CpuBackend<Dtype>> cpu_solver_;
   shared_ptr<Gpu> gpu_;
 };

@@ -12,6 +12,25 @@
 
 namespace caffe {
 
+// A blob's arrays, on the host or on the GPU. A null blob has null data.
+template <typename Dtype, bool kOnHost>
+struct BlobMemory {
+  static const Dtype* Data(const Blob<Dtype>* blob) {
+    if (!blob) return nullptr;
+    return kOnHost ? blob->cpu_data() : blob->gpu_data();
+  }
+  static Dtype* MutableData(Blob<Dtype>* blob) {
+    return kOnHost ? blob->mutable_cpu_data() : blob->mutable_gpu_data();
+  }
+  static const Dtype* Diff(const Blob<Dtype>* blob) {
+    return kOnHost ? blob->cpu_diff() : blob->gpu_diff();
+  }
+  static Dtype* MutableDiff(Blob<Dtype>* blob, bool wanted) {
+    if (!blob || !wanted) return nullptr;
+    return kOnHost ? blob->mutable_cpu_diff() : blob->mutable_gpu_diff();
+  }
+};
+
 /**
  * @brief What the G-CRF layers share. Each takes unary scores and a pairwise
  *        blob, and gives scores shaped like the first.
@@ -62,47 +81,46 @@ class GCRFLayer : public Layer<Dtype> {
   // Throws std::invalid_argument if the bottoms don't fit together.
   virtual Shape ShapeOf(const Blobs& bottom) const = 0;
 
-  // The passes, on the blobs' memory wherever the back end runs.
+  // These run a pass if there is anything to do, and name the layer in errors.
+  template <typename Run>
+  void GuardForward(const Blobs& top, const Run& run) {
+    // An empty blob may have no memory.
+    if (top[0]->count() > 0) WithLayerName(this->layer_param_, run);
+  }
+
+  template <typename Run>
+  void GuardBackward(const Blobs& top, const Blobs& bottom, bool wanted,
+                     const Run& run) {
+    WithLayerName(this->layer_param_, [&] {
+      if (top[0]->shape() != bottom[0]->shape()) {
+        throw std::invalid_argument(
+            "its blobs were reshaped after the forward pass. Run it again.");
+      }
+      if (top[0]->count() > 0 && wanted) run();
+    });
+  }
+
+  // The passes of a layer without parameters, wherever the back end runs.
   template <typename Solver, typename Backend>
   void RunForward(Solver& solver, Backend& backend, const Blobs& bottom,
                   const Blobs& top) {
-    if (top[0]->count() == 0) return;  // An empty blob may have no memory.
-    constexpr bool kHost = Backend::kOnHost;
-    WithLayerName(this->layer_param_, [&] {
-      solver.Forward(
-          backend, options_, ShapeOf(bottom), Data(bottom[0], kHost),
-          Data(bottom[1], kHost),
-          kHost ? top[0]->mutable_cpu_data() : top[0]->mutable_gpu_data());
+    using In = BlobMemory<Dtype, Backend::kOnHost>;
+    GuardForward(top, [&] {
+      solver.Forward(backend, options_, ShapeOf(bottom), In::Data(bottom[0]),
+                     In::Data(bottom[1]), In::MutableData(top[0]));
     });
   }
 
   template <typename Solver, typename Backend>
   void RunBackward(Solver& solver, Backend& backend, const Blobs& top,
                    const vector<bool>& propagate_down, const Blobs& bottom) {
-    constexpr bool kHost = Backend::kOnHost;
-    const auto gradient = [&](int i) -> Dtype* {
-      if (!propagate_down[i]) return nullptr;
-      return kHost ? bottom[i]->mutable_cpu_diff()
-                   : bottom[i]->mutable_gpu_diff();
-    };
-    WithLayerName(this->layer_param_, [&] {
-      if (top[0]->shape() != bottom[0]->shape()) {
-        throw std::invalid_argument(
-            "its blobs were reshaped after the forward pass. Run it again.");
-      }
-      if (top[0]->count() == 0 || !(propagate_down[0] || propagate_down[1]))
-        return;
-      solver.Backward(backend, ShapeOf(bottom), Data(bottom[1], kHost),
-                      kHost ? top[0]->cpu_diff() : top[0]->gpu_diff(),
-                      gradient(0), gradient(1));
+    using In = BlobMemory<Dtype, Backend::kOnHost>;
+    GuardBackward(top, bottom, propagate_down[0] || propagate_down[1], [&] {
+      solver.Backward(backend, ShapeOf(bottom), In::Data(bottom[1]),
+                      In::Diff(top[0]),
+                      In::MutableDiff(bottom[0], propagate_down[0]),
+                      In::MutableDiff(bottom[1], propagate_down[1]));
     });
-  }
-
-  densegcrf::Options options_;
-
- private:
-  static const Dtype* Data(const Blob<Dtype>* blob, bool on_host) {
-    return on_host ? blob->cpu_data() : blob->gpu_data();
   }
 
   static std::string Describe(const Blob<Dtype>& blob) {
@@ -112,6 +130,8 @@ class GCRFLayer : public Layer<Dtype> {
     }
     return text.empty() ? "a scalar" : text;
   }
+
+  densegcrf::Options options_;
 };
 
 }  // namespace caffe

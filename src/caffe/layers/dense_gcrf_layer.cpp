@@ -1,6 +1,5 @@
 #include "caffe/layers/dense_gcrf_layer.hpp"
 
-#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -33,12 +32,7 @@ void DenseGCRFLayer<Dtype>::LayerSetUp(const vector<Blob<Dtype>*>& bottom,
         this->template ReadOptions<densegcrf::DenseGCRFParameter>(bottom, top,
                                                                   "embeddings");
     this->options_.method = static_cast<densegcrf::Method>(parsed.solver());
-    reference_pixels_ = parsed.reference_pixels();
-    saturation_pixels_ = parsed.saturation_pixels();
-    if (reference_pixels_ > 0 && saturation_pixels_ > 0) {
-      throw std::invalid_argument(
-          "give reference_pixels or saturation_pixels, not both.");
-    }
+    coupling_ = Coupling(parsed.reference_pixels(), parsed.saturation_pixels());
   });
 }
 
@@ -66,12 +60,7 @@ void DenseGCRFLayer<Dtype>::Reshape(const vector<Blob<Dtype>*>& bottom,
   WithLayerName(this->layer_param_, [&] {
     densegcrf::Validate(ShapeOf(bottom), this->options_.method);
   });
-  const double pixels = bottom[0]->count(2);
-  if (reference_pixels_ > 0) {
-    this->options_.coupling = reference_pixels_ / pixels;
-  } else if (saturation_pixels_ > 0) {
-    this->options_.coupling = std::min(1.0, saturation_pixels_ / pixels);
-  }
+  this->options_.coupling = coupling_.For(bottom[0]->count(2));
   top[0]->ReshapeLike(*bottom[0]);
 }
 
