@@ -1,5 +1,7 @@
 """Small problems for each of the PyTorch functions, and comparisons of tensors."""
 
+import copy
+import datetime
 import functools
 
 import torch
@@ -42,3 +44,25 @@ def assert_agree(actual, expected, x_limit=1e-5, gradient_limit=1e-4):
     assert len(actual) == len(expected)
     errors = [error(*pair) for pair in zip(actual, expected)]
     assert errors[0] < x_limit and all(each < gradient_limit for each in errors[1:]), errors
+
+
+def train(module, scores, features, wrap=lambda module: module):
+    """How far two steps move each parameter of a copy of the module."""
+    trained = wrap(copy.deepcopy(module))
+    optimizer = torch.optim.SGD(trained.parameters(), 1.0)
+    for _ in range(2):
+        optimizer.zero_grad()
+        trained(scores, features).square().mean().backward()
+        optimizer.step()
+    return [after - before for after, before in zip(trained.parameters(), module.parameters())]
+
+
+def train_as_rank(rank, store, module, scores, features):
+    """The same as one of two processes, with half of the batch. A new process can import this."""
+    timeout = datetime.timedelta(minutes=2)
+    torch.distributed.init_process_group("gloo", store.as_uri(), timeout, world_size=2, rank=rank)
+    try:
+        wrap = torch.nn.parallel.DistributedDataParallel
+        return train(module, scores[rank::2], features[rank::2], wrap)
+    finally:
+        torch.distributed.destroy_process_group()

@@ -1,18 +1,17 @@
 """The functions and the module under PyTorch's compilers, transforms and training tools."""
 
-import copy
 import gc
 import sys
 import weakref
 
 import pytest
 import torch
-from torch import distributed, func, nn
+from torch import func, nn
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from densegcrf.torch import DenseGCRF, operators
-from torch_cases import FUNCTIONS, KINDS, assert_agree, error, inputs, passes
+from torch_cases import FUNCTIONS, KINDS, assert_agree, error, inputs, passes, train, train_as_rank
 
 OPERATORS = {
     "dense": ("dense_gcrf", 0.7, "auto", None, 100),
@@ -211,30 +210,15 @@ def test_meta_tensors():
     assert x.is_meta and x.shape == (2, 3, 8, 8)
 
 
-def _train_as_rank(rank, store, module, scores, features):
-    torch.set_num_threads(1)  # OpenMP's threads don't survive a fork.
-    distributed.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=2)
-    wrapped = nn.parallel.DistributedDataParallel(module)
-    _train(wrapped, scores[rank::2], features[rank::2])
-    torch.save(module.state_dict(), store.with_name(f"{rank}.pt"))
-    distributed.destroy_process_group()
-
-
-def _train(module, scores, features):
-    optimizer = torch.optim.SGD(module.parameters(), 1.0)
-    for _ in range(2):
-        optimizer.zero_grad()
-        module(scores, features).square().mean().backward()
-        optimizer.step()
-
-
 def test_two_ranks_train_as_one_does(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     module, tensors = case("module", 4)
-    tensors, start = [tensor.detach() for tensor in tensors], copy.deepcopy(module.state_dict())
-    arguments = tmp_path / "store", module, *tensors
-    torch.multiprocessing.start_processes(_train_as_rank, arguments, 2, start_method="fork")
-    _train(module, *tensors)
-    for rank in (0, 1):
-        for name, found in torch.load(tmp_path / f"{rank}.pt").items():
-            assert error(found - start[name], module.state_dict()[name] - start[name]) < 1e-3
+    arguments = module, *(tensor.detach() for tensor in tensors)
+    other = torch.multiprocessing.get_context("spawn").Process(
+        target=train_as_rank, args=(1, tmp_path / "store", *arguments)
+    )
+    other.start()
+    found = train_as_rank(0, tmp_path / "store", *arguments)
+    other.join()
+    assert other.exitcode == 0
+    assert_agree(found, train(*arguments), 1e-3, 1e-3)
