@@ -127,5 +127,6 @@ def test_it_learns_what_only_far_pixels_show(optimizer, options, scale):
         optimizer.step()
     scores, features, labels, hidden = scenes(20, 24, scale)  # 16 times the pixels.
     assert (scores.argmax(1) == labels)[hidden].float().mean() < 0.4
-    assert (crf(scores, features).argmax(1) == labels).float().mean() > 0.95
+    right = (crf(scores, features).argmax(1) == labels).float()
+    assert right[hidden].mean() > 0.9 and right[~hidden].mean() > 0.99
     assert stiffness(crf, features) < 20

@@ -56,9 +56,8 @@ class _Factored:
         self._labels, self._channels = labels, features.shape[1]
         self._f = f  # n x C x HW
         self._rows = w.expand(f.shape[0], -1, -1)  # n x (D*L) x C
-        self._w = (
-            w.unflatten(0, (-1, labels)).flatten(1).expand(f.shape[0], -1, -1)
-        )  # n x D x (L*C)
+        wide = w.unflatten(0, (-1, labels)).flatten(1)
+        self._w = wide.expand(f.shape[0], -1, -1)  # n x D x (L*C)
 
     def gram(self) -> Tensor:
         mixed = self._rows.bmm(self._f.bmm(self._f.mT))
