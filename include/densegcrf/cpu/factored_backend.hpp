@@ -36,10 +36,11 @@ class CpuFactoredBackend : public CpuBackend<T> {
   void Gather(const Factors<T>& a, GramPrecision precision, const T* v,
               double* y, double* squares, Statistics* statistics) const;
 
-  // x_l = (b_l - F'u_l) / lambda and y_l = F x_l, in double, in one pass over
-  // F. x is rounded only as it is stored.
-  void Scatter(const Factors<T>& a, double lambda, const T* b, const double* u,
-               T* x, double* y, double* x_squared) const;
+  // x_l = (b_l - F'u_l) / lambda and y_l = F x_l, in one pass over F. Here and
+  // above, rough sums may be in T, and precise ones are in double.
+  void Scatter(const Factors<T>& a, GramPrecision precision, double lambda,
+               const T* b, const double* u, T* x, double* y,
+               double* x_squared) const;
 
   // out = W y, and u = W'z, in double.
   void Weigh(Matrix<T> w, const double* y, double* out) const;
@@ -61,6 +62,9 @@ class CpuFactoredBackend : public CpuBackend<T> {
   template <typename V>
   void GatherIn(const Factors<T>& a, const T* v, double* y, double* squares,
                 Statistics* statistics) const;
+  template <typename V>
+  double ScatterIn(const Factors<T>& a, double lambda, const T* b,
+                   const double* u, T* x, double* y) const;
   template <typename V>
   void SumByBlocks(const Factors<T>& a) const;
   template <typename V>

@@ -26,8 +26,8 @@ class CudaFactoredBackend : public CudaBackend<T> {
 
   void Gather(const Factors<T>& a, GramPrecision precision, const T* v,
               double* y, double* squares, Statistics* statistics);
-  void Scatter(const Factors<T>& a, double lambda, const T* b, const double* u,
-               T* x, double* y, double* x_squared);
+  void Scatter(const Factors<T>& a, GramPrecision precision, double lambda,
+               const T* b, const double* u, T* x, double* y, double* x_squared);
   void Weigh(Matrix<T> w, const double* y, double* out) const;
   void Unweigh(Matrix<T> w, const double* z, double* u) const;
   void FactorizeFactors(const Factors<T>& a, double lambda, Route route,

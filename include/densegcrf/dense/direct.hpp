@@ -40,10 +40,17 @@ inline double PreciseError(double stiffness) {
 // What a system knows about the last step, beyond the statistics.
 struct Verdict {
   double contraction;   // How far the factor's M can be from the true one.
-  double magnitude;     // |A|_F^2, or more if terms cancel within A.
+  double rounding;      // The error of b - A'z.
   bool final;           // If the steps stall, rounding alone is to blame.
   bool settled = true;  // What else the gradients need is accurate.
+  bool rough = false;   // The residual was taken in float.
 };
+
+// The rounding of b - A'z in double, where |A|_F^2 is `magnitude`.
+inline double Rounding(const Statistics& now, double magnitude) {
+  return kDoubleEpsilon * (std::sqrt(now.input_squared) +
+                           std::sqrt(magnitude) * std::sqrt(now.z_squared));
+}
 
 // A system whose A is stored. factored/system.hpp has the other kind.
 template <typename Backend>
@@ -62,17 +69,18 @@ struct StoredSystem : System<typename Backend::Scalar> {
     backend.Factorize(this->a, this->lambda, PrecisionFor(effort), factor,
                       this->b, ab, statistics);
   }
-  void Expand(Backend& backend, double* residual,
+  void Expand(Backend& backend, int, int, double* residual,
               Statistics* statistics) const {
     backend.Expand(this->a, this->lambda, this->b, this->z, this->x, residual,
                    statistics);
   }
-  Verdict Judge(Backend& backend, int effort, const Statistics& now) const {
+  Verdict Judge(Backend& backend, int effort, int,
+                const Statistics& now) const {
     const double stiffness = now.trace / this->lambda;
     const bool rough = effort == kRoughEffort;
     return {rough ? backend.RoughError(dimension(), stiffness)
                   : PreciseError(stiffness),
-            now.trace, !rough};
+            Rounding(now, now.trace), !rough};
   }
 };
 
@@ -158,7 +166,8 @@ class DenseDirect {
     correct();
     double last_energy = std::numeric_limits<double>::infinity();
     for (int step = 1;; ++step) {
-      system.Expand(backend, image->residual, image->statistics);
+      system.Expand(backend, image->effort, step, image->residual,
+                    image->statistics);
       correct();
       const Statistics now = backend.Read(image->statistics);
       const Status inputs = CheckInputs(now, pass, &image->fingerprint);
@@ -166,7 +175,7 @@ class DenseDirect {
 
       // A step measures the error only if the factor is close to M's. The
       // comparisons are written so that NaN fails them.
-      const Verdict verdict = system.Judge(backend, image->effort, now);
+      const Verdict verdict = system.Judge(backend, image->effort, step, now);
       const double contraction = verdict.contraction;
       if (!(now.trace / system.lambda <= kMaxStiffness && contraction <= 0.5)) {
         return {Status::kIllConditioned};
@@ -176,9 +185,7 @@ class DenseDirect {
       // carries the rounding of b - A'z, which may cancel. z has had the step.
       const double x_norm = std::sqrt(now.x_squared);
       const double z_norm = std::sqrt(now.z_squared);
-      const double rounding =
-          kDoubleEpsilon * (std::sqrt(now.input_squared) +
-                            std::sqrt(verdict.magnitude) * z_norm);
+      const double rounding = verdict.rounding;
       const auto relative = [&](double error) {
         return error == 0 ? 0 : error / system.lambda / x_norm;
       };
@@ -208,7 +215,7 @@ class DenseDirect {
         }
         return summary;
       }
-      last_energy = now.step_energy;
+      if (!verdict.rough) last_energy = now.step_energy;
     }
   }
 

@@ -20,10 +20,10 @@ namespace densegcrf {
 template <typename T>
 struct NarrowRows {
   const double* in;
-  unsigned stride, width;
+  int stride, width;
   T* out;
   DENSEGCRF_ELEMENTWISE void operator()(Index row) const {
-    for (unsigned j = 0; j < width; ++j) {
+    for (int j = 0; j < width; ++j) {
       out[row * width + j] = static_cast<T>(in[row * stride + j]);
     }
   }
@@ -136,7 +136,7 @@ class FactoredSolver {
     const auto bounds = [&](const Solutions& solutions) {
       const FactoredNorms norms = backend.Read(solutions.norms.data() + image);
       const Summary& summary = solutions.summaries[image];
-      return Sums{std::sqrt(norms.u), std::sqrt(norms.y + norms.sums),
+      return Sums{std::sqrt(norms.u), std::sqrt(norms.y),
                   shape_.batch * summary.z_norm};
     };
     const auto products = [](const Sums& one, const Sums& other, double x) {
@@ -182,10 +182,8 @@ class FactoredSolver {
     const auto take = [&](const Solutions& for_z, const Solutions& for_y) {
       backend.ForEach(count, ScaledCopy<double, T>{-1 / options_.coupling,
                                                    for_z.z.data(), z});
-      backend.ForEach(rows,
-                      NarrowRows<T>{for_y.y.data() + first,
-                                    static_cast<unsigned>(shape_.padded()),
-                                    static_cast<unsigned>(width), y});
+      backend.ForEach(rows, NarrowRows<T>{for_y.y.data() + first,
+                                          shape_.padded(), width, y});
       z += count;
       y += rows * width;
     };

@@ -2,13 +2,15 @@
 //
 //     A v = sum_l W_l (F v_l),        (A'z)_l = F' (W_l' z).
 //
-// AA' only preconditions. Each answer is checked by these two products, in
-// double, so against F and W themselves.
+// AA' only preconditions. Each answer is checked by these two products, so
+// against F and W themselves. A mild system gets one step with F's products in
+// float, which stands if its rounding is harmless. Other steps are in double.
 #ifndef DENSEGCRF_FACTORED_SYSTEM_HPP_
 #define DENSEGCRF_FACTORED_SYSTEM_HPP_
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "densegcrf/dense/direct.hpp"
 #include "densegcrf/factored/problem.hpp"
@@ -17,36 +19,46 @@ namespace densegcrf {
 
 // The squared norms that a factored solve is judged by, besides Statistics.
 struct FactoredNorms {
-  double features;  // Of F, without its constant row.
+  double features;     // Of F, without its constant row.
+  double largest_row;  // Of F, with it.
   // What |A|_F^2 would be if the terms of W F were unrelated. Where they cancel
   // it is far larger, and it is what rounding errors are in proportion to.
   double terms;
-  double y,
-      sums;  // Of F x_l over all labels: by features, and by the constant.
-  double u;  // Of W'z.
+  double y;     // Of F x_l over all labels ...
+  double sums;  // ... and the constant row's part of that.
+  double u;     // Of W'z.
 };
 
-// One thread sums these few terms.
-struct SumNorms {
-  int channels, padded, labels;
+// One thread sums the few terms of each of these two.
+struct SumFeatureNorms {
+  int channels;
   const double* feature_squares;
   const double* weight_squares;
-  const double* y;
   FactoredNorms* norms;
   DENSEGCRF_ELEMENTWISE void operator()(Index) const {
-    double features = 0, terms = 0, sums = 0;
+    double features = 0, largest = 0, terms = 0;
     for (int c = 0; c <= channels; ++c) {
-      if (c < channels) features += feature_squares[c];
-      terms += feature_squares[c] * weight_squares[c];
-    }
-    for (int l = 0; l < labels; ++l) {
-      const double sum = y[Index{l} * padded + channels];
-      sums += sum * sum;
+      const double row = feature_squares[c];
+      if (c < channels) features += row;
+      if (row > largest) largest = row;
+      terms += row * weight_squares[c];
     }
     norms->features = features;
+    norms->largest_row = largest;
     norms->terms = terms;
-    norms->sums = sums;
-    norms->y -= sums;
+  }
+};
+
+struct SumColumnSquares {
+  const double* first;
+  int rows, stride;
+  double* out;
+  DENSEGCRF_ELEMENTWISE void operator()(Index) const {
+    double sum = 0;
+    for (Index row = 0; row < rows; ++row) {
+      sum += first[row * stride] * first[row * stride];
+    }
+    *out = sum;
   }
 };
 
@@ -80,6 +92,8 @@ struct FactoredSystem {
                Statistics* statistics) const {
     backend.Gather(a, PrecisionFor(effort), b, y, feature_squares, statistics);
     backend.Weigh(Weights(), y, ab);
+    backend.ForEach(
+        1, SumFeatureNorms{a.channels, feature_squares, weight_squares, norms});
   }
 
   void Factorize(Backend& backend, int effort, double* factor, double* ab,
@@ -89,29 +103,31 @@ struct FactoredSystem {
                              factor, &statistics->trace);
   }
 
-  void Expand(Backend& backend, double* residual,
+  void Expand(Backend& backend, int effort, int step, double* residual,
               Statistics* statistics) const {
     const Index count = Weights().columns;
     backend.Unweigh(Weights(), z, u);
-    backend.Scatter(a, lambda, b, u, x, y, &statistics->x_squared);
+    backend.Scatter(a,
+                    IsRough(backend, effort, step) ? GramPrecision::kRough
+                                                   : GramPrecision::kPrecise,
+                    lambda, b, u, x, y, &statistics->x_squared);
     backend.Weigh(Weights(), y, residual);
     backend.ForEach(a.dimension, ScaledDifference{lambda, z, residual});
     backend.Dot(count, u, u, &norms->u);
     backend.Dot(count, y, y, &norms->y);
-    backend.ForEach(1, SumNorms{a.channels, a.padded(), a.labels,
-                                feature_squares, weight_squares, y, norms});
+    backend.ForEach(1, SumColumnSquares{y + a.channels, a.labels, a.padded(),
+                                        &norms->sums});
   }
 
-  Verdict Judge(Backend& backend, int effort, const Statistics& now) const {
+  Verdict Judge(Backend& backend, int effort, int step,
+                const Statistics& now) const {
     const FactoredNorms found = backend.Read(norms);
     const bool by_gram = RouteFor(effort) == Route::kFeatureGram;
+    const double stiffness = (now.trace + found.terms) / lambda;
     Verdict verdict;
-    verdict.magnitude = now.trace + found.terms;
-    const double stiffness = verdict.magnitude / lambda;
     if (effort == kRoughEffort) {
-      verdict.contraction =
-          backend.RoughError(a.channels, stiffness) +
-          4 * std::numeric_limits<float>::epsilon() * stiffness;
+      verdict.contraction = backend.RoughError(a.channels, stiffness) +
+                            4 * kFloatEpsilon * stiffness;
     } else if (by_gram) {
       verdict.contraction = PreciseError(stiffness);
     } else {
@@ -121,23 +137,68 @@ struct FactoredSystem {
     }
     verdict.final =
         effort != kRoughEffort && (!by_gram || verdict.contraction <= 1e-3);
-
-    // The gradients are made from u and y, which lack the last step. It would
-    // move x by at most `lack`, and so y by at most |F|_F times that.
-    constexpr double kTolerance = 10 * kTarget<T>;
-    const double lack = std::sqrt(now.step_energy) / lambda;
-    const auto settled = [&](double rows_squared, double result_squared) {
-      return std::sqrt(rows_squared) * lack <=
-             kTolerance * std::sqrt(std::max(result_squared, 0.0));
-    };
-    verdict.settled =
-        std::sqrt(now.step_squared) <= kTolerance * std::sqrt(now.z_squared) &&
-        settled(found.features, found.y) &&
-        settled(static_cast<double>(a.constant) * a.pixels, found.sums);
+    verdict.rough = IsRough(backend, effort, step);
+    verdict.rounding = verdict.rough ? FloatRounding(now, found)
+                                     : Rounding(now, now.trace + found.terms);
+    verdict.settled = Settled(now, found, verdict);
     return verdict;
   }
 
  private:
+  static constexpr double kFloatEpsilon = std::numeric_limits<float>::epsilon();
+  // The gradients' factors are held to this relative error.
+  static constexpr double kTolerance = 15 * kTarget<T>;
+  // Beyond this terms / lambda, a step in float would seldom stand.
+  static constexpr double kMildStiffness = 2000;
+
+  // A GPU would have to be waited for, so there every step is in double.
+  bool IsRough(Backend& backend, int effort, int step) const {
+    return Backend::kOnHost && effort == kRoughEffort && step == 1 &&
+           backend.Read(norms).terms <= kMildStiffness * lambda;
+  }
+
+  // Each of the C additions in F'u rounds a partial sum, which is about as
+  // large as the result A'z, or as unrelated terms would make it. Those errors
+  // add up like a random walk. |A'z|^2 follows from b = lambda x + A'z and A x
+  // = z.
+  double FloatRounding(const Statistics& now,
+                       const FactoredNorms& found) const {
+    const double result = now.input_squared -
+                          lambda * (lambda * now.x_squared + 2 * now.z_squared);
+    const double terms =
+        std::min(found.u * found.largest_row, found.terms * now.z_squared);
+    return kFloatEpsilon *
+           (std::sqrt(now.input_squared) +
+            std::sqrt(a.channels * (std::abs(result) + terms)) / 2);
+  }
+
+  // The gradients are made from u and y, which lack the last step. It would
+  // move x by at most `lack`, and so y by at most |F|_F times that.
+  bool Settled(const Statistics& now, const FactoredNorms& found,
+               const Verdict& verdict) const {
+    const auto within = [](double error, double squared) {
+      return error <= kTolerance * std::sqrt(std::max(squared, 0.0));
+    };
+    double lack = std::sqrt(now.step_energy) / lambda;
+    double z_error = std::sqrt(now.step_squared);
+    if (verdict.rough) {
+      // Rounding points nowhere in particular, so a row of F takes up only
+      // 1 / sqrt(HW) of it, and a row of A, 1 / sqrt(N). A float sum over a
+      // block of pixels adds up to 8 roundings' worth.
+      const double noise = verdict.rounding / lambda +
+                           8 * kFloatEpsilon * std::sqrt(now.x_squared);
+      lack += noise / std::sqrt(1.0 * a.pixels);
+      z_error += noise * std::sqrt(found.terms / a.size());
+      const double least = std::min(
+          {now.input_squared, now.x_squared, found.u, found.y - found.sums});
+      if (least < 1e-60 * a.size() * a.channels)
+        return false;  // It may have underflowed.
+    }
+    return within(z_error, now.z_squared) &&
+           within(std::sqrt(found.features) * lack, found.y - found.sums) &&
+           within(std::sqrt(1.0 * a.constant * a.pixels) * lack, found.sums);
+  }
+
   Matrix<T> Weights() const {
     return {a.weights, a.dimension, Index{a.labels} * a.padded()};
   }

@@ -64,7 +64,8 @@ struct Layout {
         take(std::max(Index{shape.labels} * padded, GramSize(shape.dimension)));
     features = reinterpret_cast<T*>(take(padded * stride));
     scores = take(shape.labels * 2 * stride);
-    weights = take(tall * (joined * padded + 16));
+    weights = take(
+        std::max<Index>(tall * (padded + 8), Index{shape.labels} * padded));
     products = take(tall * std::max<Index>(stride, joined * padded + 16));
   }
 
@@ -90,6 +91,14 @@ Rows<const V> Const(Rows<V> rows) {
 // A block of pixels. In scratch memory it is padded with zeros to `width`.
 struct Block : Span {
   int width, number;
+  Span next;  // The thread's next block, or an empty span.
+
+  // That block's part of some rows, which are `stride` apart.
+  template <typename T>
+  Upcoming Next(const T* data, int rows, Index stride) const {
+    return {data + next.first, Bytes<T>(1, stride), next.count ? rows : 0,
+            static_cast<int>(Bytes<T>(1, next.count))};
+  }
 };
 
 // Calls visit(block, layout) on each block, after start(layout) in each thread.
@@ -103,7 +112,11 @@ void ForEachPixelBlock(const FactoredShape& shape, const Team& team,
     for (int number = own.first; number < own.first + own.count; ++number) {
       const Span span = Share(shape.pixels, number, layout.blocks, kStrip);
       const int width = static_cast<int>(RoundUp(span.count, 16));
-      if (width > 0) visit(Block{span, width, number}, layout);
+      const Span next =
+          number + 1 < own.first + own.count
+              ? Share(shape.pixels, number + 1, layout.blocks, kStrip)
+              : Span{};
+      if (width > 0) visit(Block{span, width, number, next}, layout);
     }
   });
 }
@@ -295,7 +308,8 @@ void CpuFactoredBackend<T>::GatherIn(const Factors<T>& a, const T* v, double* y,
                           Const(scores),
                           features,
                           {layout.sums, layout.padded},
-                          false});
+                          false,
+                          block.Next(a.features, a.channels, a.pixels)});
       });
   const Statistics total = CollectSums<T>(a, this->team_, y);
   statistics->fingerprint = total.fingerprint;
@@ -317,21 +331,28 @@ void CpuFactoredBackend<T>::Gather(const Factors<T>& a, GramPrecision precision,
 }
 
 template <typename T>
-void CpuFactoredBackend<T>::Scatter(const Factors<T>& a, double lambda,
-                                    const T* b, const double* u, T* x,
-                                    double* y, double* x_squared) const {
-  const PassKernels<T, double>& kernels = PassKernelsFor<T, double>();
+template <typename V>
+double CpuFactoredBackend<T>::ScatterIn(const Factors<T>& a, double lambda,
+                                        const T* b, const double* u, T* x,
+                                        double* y) const {
+  const PassKernels<T, V>& kernels = PassKernelsFor<T, V>();
   ForEachPixelBlock<T>(
-      a, this->team_, ClearSums<T>(a),
+      a, this->team_,
+      [&](const Layout<T>& layout) {
+        ClearSums<T>(a)(layout);
+        std::copy_n(u, Index{a.labels} * layout.padded,
+                    As<V>(layout.weights, 0).data);
+      },
       [&](const Block& block, const Layout<T>& layout) {
         const Rows<const T> features = PackFeatures(a, block, layout);
-        const Rows<double> scores{layout.scores, layout.stride - 8};
-        kernels.mix({a.labels, a.channels + 1, block.width, u, layout.padded, 1,
-                     features, scores, false});
+        const Rows<V> scores = As<V>(layout.scores, layout.stride);
+        kernels.mix({a.labels, a.channels + 1, block.width,
+                     As<V>(layout.weights, 0).data, layout.padded, 1, features,
+                     scores, false, block.Next(b, a.labels, a.pixels)});
         for (int label = 0; label < a.labels; ++label) {
           const Index offset = label * a.pixels + block.first;
-          layout.statistics->x_squared += KernelsFor<T>().finish_scores(
-              block.count, 1 / lambda, b + offset,
+          layout.statistics->x_squared += kernels.finish_scores(
+              block.count, static_cast<V>(1 / lambda), b + offset,
               scores.data + label * scores.stride, x + offset);
         }
         kernels.add_dots({a.labels,
@@ -340,9 +361,20 @@ void CpuFactoredBackend<T>::Scatter(const Factors<T>& a, double lambda,
                           Const(scores),
                           features,
                           {layout.sums, layout.padded},
-                          false});
+                          false,
+                          block.Next(a.features, a.channels, a.pixels)});
       });
-  *x_squared = CollectSums<T>(a, this->team_, y).x_squared;
+  return CollectSums<T>(a, this->team_, y).x_squared;
+}
+
+template <typename T>
+void CpuFactoredBackend<T>::Scatter(const Factors<T>& a,
+                                    GramPrecision precision, double lambda,
+                                    const T* b, const double* u, T* x,
+                                    double* y, double* x_squared) const {
+  *x_squared = precision == GramPrecision::kRough
+                   ? ScatterIn<T>(a, lambda, b, u, x, y)
+                   : ScatterIn<double>(a, lambda, b, u, x, y);
 }
 
 template <typename T>

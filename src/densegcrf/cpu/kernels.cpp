@@ -11,9 +11,9 @@ namespace densegcrf {
 namespace {
 
 template <typename T, typename V>
-constexpr PassKernels<T, V> kPass = {Project<T, V>,         Expand<T, V>,
-                                     AddToEnds<true, T, V>, Mix<T, V>,
-                                     AddDots<T, V>,         CopyRows<T, V>};
+constexpr PassKernels<T, V> kPass = {
+    Project<T, V>, Expand<T, V>,   AddToEnds<true, T, V>, Mix<T, V>,
+    AddDots<T, V>, CopyRows<T, V>, FinishScores<T, V>};
 
 template <typename T>
 constexpr TypedKernels<T> kTyped = {kPass<T, T>,
@@ -25,7 +25,7 @@ constexpr TypedKernels<T> kTyped = {kPass<T, T>,
                                     AddToEnds<false, T, T>,
                                     WriteSlopes<T>,
                                     InspectRows<T>,
-                                    FinishScores<T>,
+
                                     AddSquares<T>,
                                     Weigh<T>,
                                     Unweigh<T>};

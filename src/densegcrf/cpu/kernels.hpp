@@ -59,8 +59,12 @@ struct Rows {
   Index stride;
 };
 
-// Rows that are being copied are prefetched this far ahead.
-constexpr int kRowsAhead = 2;
+// Pieces of rows that will soon be used. A product prefetches them as it goes.
+struct Upcoming {
+  const void* data = nullptr;
+  Index stride = 0;  // In bytes, like the width.
+  int rows = 0, width = 0;
+};
 
 // out (+)= left right, which is rows x columns. left may be transposed, by its
 // steps. The right rows are read up to a whole vector.
@@ -72,6 +76,7 @@ struct Mixing {
   Rows<const T> right;
   Rows<V> out;
   bool accumulate;
+  Upcoming upcoming = {};
 };
 
 // out += left right', which is rows x columns. The depth is a multiple of 16,
@@ -83,6 +88,7 @@ struct Dotting {
   Rows<const T> right;
   Rows<double> out;
   bool upper;
+  Upcoming upcoming = {};
 };
 
 // Vectors of length N point at the chunk's first column, and sums are added to.
@@ -98,6 +104,8 @@ struct PassKernels {
   // Pads each row with zeros to `width`, a multiple of 16.
   void (*copy_rows)(Rows<const T> from, int rows, int columns, int width,
                     Rows<V> to);
+  // x = wide = scale (b - wide). Returns its sum of squares.
+  double (*finish_scores)(int columns, V scale, const T* b, V* wide, T* x);
 };
 
 // Projects v, and adds the chunk's AA' to the upper triangle of gram, and junk
@@ -124,9 +132,6 @@ struct TypedKernels {
   // Adds to each padded row's sum of squares, and to the fingerprint.
   void (*inspect_rows)(Rows<const T> from, int rows, int width, Index number,
                        double* squares, Fingerprint* fingerprint);
-  // x = wide = scale (b - wide). Returns its sum of squares.
-  double (*finish_scores)(int columns, double scale, const T* b, double* wide,
-                          T* x);
   void (*add_squares)(int count, const T* in, double* sums);
   // W y and W'z. These take any number of columns.
   void (*weigh)(const Chunk<T>& w, const double* y, double* out);

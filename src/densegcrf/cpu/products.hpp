@@ -10,6 +10,9 @@
 namespace densegcrf {
 namespace {
 
+constexpr int kMixRows = 6, kMixVectors = kRegisters / 8;
+constexpr int kDotRows = kRegisters == 32 ? 6 : 3;
+
 // Cuts the rows into as few groups of at most kMost as it can, of nearly one
 // size, since a small tile is slow. Calls visit(count, first) on each, where
 // count is a compile-time constant.
@@ -27,6 +30,34 @@ DENSEGCRF_INLINE void ForEachGroup(int rows, const Visit& visit) {
     first += count;
   }
 }
+
+// Spreads prefetches evenly over some tiles.
+class Prefetcher {
+ public:
+  DENSEGCRF_INLINE Prefetcher(const Upcoming& upcoming, int tiles)
+      : row_(static_cast<const char*>(upcoming.data)),
+        stride_(upcoming.stride),
+        rows_(upcoming.rows),
+        lines_(upcoming.width / kLineBytes + 1),
+        share_(rows_ ? (rows_ * lines_ + tiles - 1) / tiles : 0) {}
+
+  DENSEGCRF_INLINE void Advance() {
+    for (int left = share_; left > 0 && rows_ > 0;) {
+      const int end = line_ + left < lines_ ? line_ + left : lines_;
+      left -= end - line_;
+      for (; line_ < end; ++line_) Prefetch(row_, line_ * kLineBytes);
+      if (line_ == lines_) {
+        line_ = 0;
+        if (--rows_) row_ += stride_;
+      }
+    }
+  }
+
+ private:
+  const char* row_;
+  Index stride_;
+  int rows_, lines_, share_, line_ = 0;
+};
 
 template <int kRows, int kVectors, typename T, typename V>
 DENSEGCRF_INLINE void MixTile(const Mixing<T, V>& m, const V* left,
@@ -61,13 +92,15 @@ DENSEGCRF_INLINE void MixTile(const Mixing<T, V>& m, const V* left,
 }
 
 template <int kRows, typename T, typename V>
-DENSEGCRF_ONE_COPY void MixRows(const Mixing<T, V>& m, int first) {
-  constexpr int kVectors = kRegisters / 8, kWidth = kVectors * kLanes<V>;
+DENSEGCRF_ONE_COPY void MixRows(const Mixing<T, V>& m, int first,
+                                Prefetcher& prefetcher) {
+  constexpr int kVectors = kMixVectors, kWidth = kVectors * kLanes<V>;
   const V* left = m.left + first * m.row_step;
   const Index stride = m.out.stride;
   V* out = m.out.data + first * stride;
   int j = 0;
   for (; j + kWidth <= m.columns; j += kWidth) {
+    prefetcher.Advance();
     MixTile<kRows, kVectors>(m, left, m.right.data + j, m.accumulate, out + j,
                              stride);
   }
@@ -91,8 +124,11 @@ DENSEGCRF_ONE_COPY void MixRows(const Mixing<T, V>& m, int first) {
 
 template <typename T, typename V>
 void Mix(const Mixing<T, V>& m) {
-  ForEachGroup<6>(m.rows, [&](auto count, int first) {
-    MixRows<decltype(count)::value>(m, first);
+  const int tiles =
+      ((m.rows - 1) / kMixRows + 1) * (m.columns / (kMixVectors * kLanes<V>));
+  Prefetcher prefetcher(m.upcoming, kLarger(tiles, 1));
+  ForEachGroup<kMixRows>(m.rows, [&](auto count, int first) {
+    MixRows<decltype(count)::value>(m, first, prefetcher);
   });
 }
 
@@ -139,9 +175,12 @@ DENSEGCRF_ONE_COPY void AddDotsTile(const Dotting<T, V>& d, int i, int j) {
 
 template <typename T, typename V>
 void AddDots(const Dotting<T, V>& d) {
+  Prefetcher prefetcher(d.upcoming,
+                        ((d.rows - 1) / kDotRows + 1) * (d.columns / 4));
   // A group of left rows stays in the first-level cache while the rest go by.
-  ForEachGroup<kRegisters == 32 ? 6 : 3>(d.rows, [&](auto count, int i) {
+  ForEachGroup<kDotRows>(d.rows, [&](auto count, int i) {
     for (int j = d.upper ? i / 4 * 4 : 0; j < d.columns; j += 4) {
+      prefetcher.Advance();
       AddDotsTile<decltype(count)::value>(d, i, j);
     }
   });
@@ -155,7 +194,6 @@ void CopyRows(Rows<const T> from, int rows, int columns, int width,
     V* out = to.data + row * to.stride;
     int j = 0;
     for (; j + kLanes<V> <= columns; j += kLanes<V>) {
-      Prefetch(in + j, kRowsAhead * from.stride);
       Store(LoadAs<V>(in + j), out + j);
     }
     for (int k = j; k < width; k += kLanes<V>) Store(Vector<V>{}, out + k);
@@ -188,9 +226,9 @@ void InspectRows(Rows<const T> from, int rows, int width, Index number,
   fingerprint->magnitude += magnitude;
 }
 
-template <typename T>
-double FinishScores(int columns, double scale, const T* __restrict b,
-                    double* __restrict wide, T* __restrict x) {
+template <typename T, typename V>
+double FinishScores(int columns, V scale, const T* __restrict b,
+                    V* __restrict wide, T* __restrict x) {
   for (int j = 0; j < columns; ++j) {
     x[j] = static_cast<T>(wide[j] = (b[j] - wide[j]) * scale);
   }

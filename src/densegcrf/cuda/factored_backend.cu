@@ -184,9 +184,9 @@ void CudaFactoredBackend<T>::Gather(const Factors<T>& a, GramPrecision,
 }
 
 template <typename T>
-void CudaFactoredBackend<T>::Scatter(const Factors<T>& a, double lambda,
-                                     const T* b, const double* u, T* x,
-                                     double* y, double* x_squared) {
+void CudaFactoredBackend<T>::Scatter(const Factors<T>& a, GramPrecision,
+                                     double lambda, const T* b, const double* u,
+                                     T* x, double* y, double* x_squared) {
   double* wide = this->wide_x_.data();
   ForEachPanel<double>(a, a.padded(), [&](Matrix<double> f, Index first) {
     Product<double>(this->handle_, a.labels, f.rows, f.columns, {u, f.rows},
