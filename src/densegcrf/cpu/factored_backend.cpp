@@ -16,13 +16,21 @@ constexpr Index kWorkPerThread = 1 << 18;
 // The widest tile, in floats. Blocks are multiples of it.
 constexpr int kStrip = 64;
 // A block of F and its scores has about this many entries, to stay in cache.
-constexpr Index kBlockEntries = 96 << 10;
+constexpr Index kBlockEntries = 128 << 10;
 // Each W_l (FF') joins those of other labels up to this many columns.
 constexpr int kJoinedColumns = 512;
 
 int ThreadsFor(Index work, Index pieces, int most) {
   return static_cast<int>(
       std::clamp<Index>(std::min(work / kWorkPerThread, pieces), 1, most));
+}
+
+// Whether an image's arrays are likely to come from main memory. Only then does
+// prefetching pay.
+template <typename T>
+bool IsDistant(const FactoredShape& shape) {
+  return Bytes<T>(shape.channels + 4 * shape.labels, shape.pixels) >
+         kCachedPairBytes;
 }
 
 struct Span {
@@ -44,9 +52,10 @@ template <typename T>
 struct Layout {
   explicit Layout(const FactoredShape& shape, double* memory = nullptr)
       : padded(shape.padded()), joined(std::max(1, kJoinedColumns / padded)) {
+    // The cache must also hold the block that is being prefetched.
+    const Index entries = kBlockEntries / (IsDistant<T>(shape) ? 3 : 1);
     const Index widest =
-        std::clamp<Index>(kBlockEntries / (padded + 2 * shape.labels), 128,
-                          512) /
+        std::clamp<Index>(entries / (padded + 2 * shape.labels), 128, 512) /
         kStrip * kStrip;
     blocks = static_cast<int>(RoundUp(DivideUp(shape.pixels, widest), 2));
     if (shape.pixels <= 2 * kStrip) blocks = 1;
@@ -91,7 +100,7 @@ Rows<const V> Const(Rows<V> rows) {
 // A block of pixels. In scratch memory it is padded with zeros to `width`.
 struct Block : Span {
   int width, number;
-  Span next;  // The thread's next block, or an empty span.
+  Span next;  // The block to prefetch, or an empty span.
 
   // That block's part of some rows, which are `stride` apart.
   template <typename T>
@@ -113,7 +122,7 @@ void ForEachPixelBlock(const FactoredShape& shape, const Team& team,
       const Span span = Share(shape.pixels, number, layout.blocks, kStrip);
       const int width = static_cast<int>(RoundUp(span.count, 16));
       const Span next =
-          number + 1 < own.first + own.count
+          IsDistant<T>(shape) && number + 1 < own.first + own.count
               ? Share(shape.pixels, number + 1, layout.blocks, kStrip)
               : Span{};
       if (width > 0) visit(Block{span, width, number, next}, layout);
@@ -126,20 +135,68 @@ int DottedRows(const FactoredShape& shape) {
   return static_cast<int>(RoundUp(shape.channels + 1, 4));
 }
 
+// Copies a block of F's rows from `first` on, with the constant row.
 template <typename T>
 Rows<const T> PackFeatures(const Factors<T>& a, const Block& block,
-                           const Layout<T>& layout) {
-  const Rows<T> packed{layout.features, layout.stride};
-  PassKernelsFor<T, T>().copy_rows({a.features + block.first, a.pixels},
-                                   a.channels, block.count, block.width,
-                                   packed);
-  for (int row = a.channels; row < DottedRows(a); ++row) {
-    std::fill_n(packed.data + row * packed.stride, block.width, T{0});
+                           const Layout<T>& layout, int first = 0) {
+  const auto row = [&](int i) { return layout.features + i * layout.stride; };
+  PassKernelsFor<T, T>().copy_rows(
+      {a.features + first * a.pixels + block.first, a.pixels},
+      a.channels - first, block.count, block.width,
+      {row(first), layout.stride});
+  for (int i = a.channels; i < DottedRows(a); ++i) {
+    std::fill_n(row(i), block.width, T{0});
   }
-  std::fill_n(packed.data + a.channels * packed.stride, block.count,
-              a.constant);
-  return Const(packed);
+  std::fill_n(row(a.channels), block.count, a.constant);
+  return {layout.features, layout.stride};
 }
+
+// A block of F for a pass. A copy would take as long as a product with a few
+// labels, so its C rows are read where they are, unless they need padding or
+// would all compete for the same cache sets.
+template <typename T>
+class PassFeatures {
+ public:
+  PassFeatures(const Factors<T>& a, const Block& block, const Layout<T>& layout)
+      : a_(a), block_(block), layout_(layout), split_(a.channels / 4 * 4) {
+    const bool copy =
+        block.count != block.width || Bytes<T>(1, a.pixels) % 2048 == 0;
+    const Rows<const T> packed =
+        PackFeatures(a, block, layout, copy ? 0 : split_);
+    rows_ = copy ? packed : Rows<const T>{a.features + block.first, a.pixels};
+  }
+
+  Rows<const T> rows() const { return rows_; }
+
+  // Adds to the thread's y, and prefetches the next block of F and of `v`.
+  template <typename V>
+  void AddProducts(Rows<V> scores, const T* v) const {
+    const auto add_dots = PassKernelsFor<T, V>().add_dots;
+    add_dots({a_.labels,
+              block_.width,
+              split_,
+              Const(scores),
+              rows_,
+              {layout_.sums, layout_.padded},
+              false,
+              {block_.Next(a_.features, a_.channels, a_.pixels),
+               block_.Next(v, a_.labels, a_.pixels)}});
+    add_dots({a_.labels,
+              block_.width,
+              4,
+              Const(scores),
+              {layout_.features + split_ * layout_.stride, layout_.stride},
+              {layout_.sums + split_, layout_.padded},
+              false});
+  }
+
+ private:
+  const Factors<T>& a_;
+  const Block& block_;
+  const Layout<T>& layout_;
+  int split_;
+  Rows<const T> rows_;
+};
 
 // out = the sum over threads of `count` doubles at part(layout).
 template <typename T, typename Part>
@@ -290,8 +347,8 @@ void CpuFactoredBackend<T>::GatherIn(const Factors<T>& a, const T* v, double* y,
   ForEachPixelBlock<T>(
       a, this->team_, ClearSums<T>(a),
       [&](const Block& block, const Layout<T>& layout) {
-        const Rows<const T> features = PackFeatures(a, block, layout);
-        KernelsFor<T>().inspect_rows(features, a.channels + 1, block.width,
+        const PassFeatures<T> features(a, block, layout);
+        KernelsFor<T>().inspect_rows(features.rows(), a.channels, block.width,
                                      block.number, layout.squares,
                                      &layout.statistics->fingerprint);
         const Rows<V> scores = As<V>(layout.scores, layout.stride);
@@ -302,14 +359,7 @@ void CpuFactoredBackend<T>::GatherIn(const Factors<T>& a, const T* v, double* y,
           layout.statistics->input_squared +=
               KernelsFor<V>().dot(block.width, row, row);
         }
-        kernels.add_dots({a.labels,
-                          block.width,
-                          DottedRows(a),
-                          Const(scores),
-                          features,
-                          {layout.sums, layout.padded},
-                          false,
-                          block.Next(a.features, a.channels, a.pixels)});
+        features.AddProducts(scores, v);
       });
   const Statistics total = CollectSums<T>(a, this->team_, y);
   statistics->fingerprint = total.fingerprint;
@@ -317,6 +367,7 @@ void CpuFactoredBackend<T>::GatherIn(const Factors<T>& a, const T* v, double* y,
   AddUp<T>(
       a, this->team_, a.padded(),
       [](const Layout<T>& layout) { return layout.squares; }, squares);
+  squares[a.channels] = 1.0 * a.constant * a.pixels;
 }
 
 template <typename T>
@@ -344,25 +395,19 @@ double CpuFactoredBackend<T>::ScatterIn(const Factors<T>& a, double lambda,
                     As<V>(layout.weights, 0).data);
       },
       [&](const Block& block, const Layout<T>& layout) {
-        const Rows<const T> features = PackFeatures(a, block, layout);
+        const PassFeatures<T> features(a, block, layout);
         const Rows<V> scores = As<V>(layout.scores, layout.stride);
-        kernels.mix({a.labels, a.channels + 1, block.width,
-                     As<V>(layout.weights, 0).data, layout.padded, 1, features,
-                     scores, false, block.Next(b, a.labels, a.pixels)});
+        const V* mix = As<V>(layout.weights, 0).data;
+        kernels.mix({a.labels, a.channels, block.width, mix, layout.padded, 1,
+                     features.rows(), scores, false});
         for (int label = 0; label < a.labels; ++label) {
           const Index offset = label * a.pixels + block.first;
           layout.statistics->x_squared += kernels.finish_scores(
-              block.count, static_cast<V>(1 / lambda), b + offset,
+              block.count, static_cast<V>(1 / lambda),
+              a.constant * mix[label * layout.padded + a.channels], b + offset,
               scores.data + label * scores.stride, x + offset);
         }
-        kernels.add_dots({a.labels,
-                          block.width,
-                          DottedRows(a),
-                          Const(scores),
-                          features,
-                          {layout.sums, layout.padded},
-                          false,
-                          block.Next(a.features, a.channels, a.pixels)});
+        features.AddProducts(scores, b);
       });
   return CollectSums<T>(a, this->team_, y).x_squared;
 }
@@ -557,7 +602,8 @@ void CpuFactoredBackend<T>::MixScores(const FactoredShape& shape, const T* mix,
                      layout.padded,
                      Const(scores),
                      {out + block.first, shape.pixels},
-                     false});
+                     false,
+                     block.Next(out, shape.channels, shape.pixels)});
       });
 }
 

@@ -88,7 +88,7 @@ struct Dotting {
   Rows<const T> right;
   Rows<double> out;
   bool upper;
-  Upcoming upcoming = {};
+  Upcoming upcoming[2] = {};
 };
 
 // Vectors of length N point at the chunk's first column, and sums are added to.
@@ -104,8 +104,9 @@ struct PassKernels {
   // Pads each row with zeros to `width`, a multiple of 16.
   void (*copy_rows)(Rows<const T> from, int rows, int columns, int width,
                     Rows<V> to);
-  // x = wide = scale (b - wide). Returns its sum of squares.
-  double (*finish_scores)(int columns, V scale, const T* b, V* wide, T* x);
+  // x = wide = scale (b - wide - shift). Returns its sum of squares.
+  double (*finish_scores)(int columns, V scale, V shift, const T* b, V* wide,
+                          T* x);
 };
 
 // Projects v, and adds the chunk's AA' to the upper triangle of gram, and junk

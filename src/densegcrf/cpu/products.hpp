@@ -39,7 +39,7 @@ class Prefetcher {
         stride_(upcoming.stride),
         rows_(upcoming.rows),
         lines_(upcoming.width / kLineBytes + 1),
-        share_(rows_ ? (rows_ * lines_ + tiles - 1) / tiles : 0) {}
+        share_(rows_ ? (rows_ * lines_ + tiles) / (tiles + 1) + 1 : 0) {}
 
   DENSEGCRF_INLINE void Advance() {
     for (int left = share_; left > 0 && rows_ > 0;) {
@@ -126,7 +126,7 @@ template <typename T, typename V>
 void Mix(const Mixing<T, V>& m) {
   const int tiles =
       ((m.rows - 1) / kMixRows + 1) * (m.columns / (kMixVectors * kLanes<V>));
-  Prefetcher prefetcher(m.upcoming, kLarger(tiles, 1));
+  Prefetcher prefetcher(m.upcoming, tiles);
   ForEachGroup<kMixRows>(m.rows, [&](auto count, int first) {
     MixRows<decltype(count)::value>(m, first, prefetcher);
   });
@@ -175,12 +175,13 @@ DENSEGCRF_ONE_COPY void AddDotsTile(const Dotting<T, V>& d, int i, int j) {
 
 template <typename T, typename V>
 void AddDots(const Dotting<T, V>& d) {
-  Prefetcher prefetcher(d.upcoming,
-                        ((d.rows - 1) / kDotRows + 1) * (d.columns / 4));
+  const int tiles = ((d.rows - 1) / kDotRows + 1) * (d.columns / 4);
+  Prefetcher first(d.upcoming[0], tiles), second(d.upcoming[1], tiles);
   // A group of left rows stays in the first-level cache while the rest go by.
   ForEachGroup<kDotRows>(d.rows, [&](auto count, int i) {
     for (int j = d.upper ? i / 4 * 4 : 0; j < d.columns; j += 4) {
-      prefetcher.Advance();
+      first.Advance();
+      second.Advance();
       AddDotsTile<decltype(count)::value>(d, i, j);
     }
   });
@@ -227,10 +228,10 @@ void InspectRows(Rows<const T> from, int rows, int width, Index number,
 }
 
 template <typename T, typename V>
-double FinishScores(int columns, V scale, const T* __restrict b,
+double FinishScores(int columns, V scale, V shift, const T* __restrict b,
                     V* __restrict wide, T* __restrict x) {
   for (int j = 0; j < columns; ++j) {
-    x[j] = static_cast<T>(wide[j] = (b[j] - wide[j]) * scale);
+    x[j] = static_cast<T>(wide[j] = (b[j] - (wide[j] + shift)) * scale);
   }
   return Dot(columns, wide, wide);
 }
