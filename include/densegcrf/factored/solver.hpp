@@ -153,12 +153,16 @@ class FactoredSolver {
   void DifferentiateFeatures(Backend& backend, int image, T* out) {
     const Index count = PerImage(), offset = image * shape_.size();
     T* mix = narrow_.data() + 2 * image * count;
-    const double scale = -1 / options_.coupling;
-    backend.ForEach(count, ScaledCopy<double, T>{
-                               scale, backward_.u.data() + image * count, mix});
-    backend.ForEach(
-        count, ScaledCopy<double, T>{scale, forward_.u.data() + image * count,
-                                     mix + count});
+    const auto take = [&](const Solutions& solutions, T* part) {
+      // z has had one more step since u was made from it.
+      double* u = solutions.u.data() + image * count;
+      backend.Unweigh({weights_.data(), shape_.dimension, count},
+                      solutions.z.data() + Index{image} * shape_.dimension, u);
+      backend.ForEach(count,
+                      ScaledCopy<double, T>{-1 / options_.coupling, u, part});
+    };
+    take(backward_, mix);
+    take(forward_, mix + count);
     backend.MixScores(shape_, mix, forward_.x.data() + offset,
                       backward_.x.data() + offset,
                       out + image * shape_.pixels * shape_.channels);

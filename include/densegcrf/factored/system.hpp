@@ -172,7 +172,7 @@ struct FactoredSystem {
             std::sqrt(a.channels * (std::abs(result) + terms)) / 2);
   }
 
-  // The gradients are made from u and y, which lack the last step. It would
+  // The gradients are made from z and y, and y lacks the last step. That would
   // move x by at most `lack`, and so y by at most |F|_F times that.
   bool Settled(const Statistics& now, const FactoredNorms& found,
                const Verdict& verdict) const {
