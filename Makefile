@@ -61,21 +61,17 @@ NVCC ?= nvcc
 NVCCFLAGS ?= -arch=native
 NVCCOPT ?= -O3
 NVCC_OUT := build
-CUDA_CORE := python/densegcrf/core/libdensegcrf_cuda.so
 CUDA_OBJECTS := $(patsubst %,$(NVCC_OUT)/nvcc/%.o,$(wildcard $(shell cat cmake/cuda_sources.txt)))
 
 $(NVCC_OUT)/nvcc/%.o: % $(NATIVE)
 	@mkdir -p $(@D)
-	$(NVCC) -std=c++17 $(NVCCOPT) -Iinclude $(NVCCFLAGS) -Xcompiler -fPIC,-fvisibility=hidden \
+	$(NVCC) -std=c++17 $(NVCCOPT) -Iinclude $(NVCCFLAGS) \
 	  $(if $(filter tests/%,$<),-x cu) -c $< -o $@
 
 $(NVCC_OUT)/gpu-check: $(CUDA_OBJECTS) $(NVCC_OUT)/nvcc/tests/cuda/check.cpp.o
 	$(NVCC) $(NVCCFLAGS) $^ -lcublas -o $@
 
-$(CUDA_CORE): $(CUDA_OBJECTS)
-	$(NVCC) $(NVCCFLAGS) -shared $^ -lcublas -o $@
-
-gpu-check: build/gpu-check $(CUDA_CORE)
+gpu-check: build/gpu-check
 	build/gpu-check
 	@if command -v compute-sanitizer >/dev/null; then \
 	  for tool in memcheck racecheck; do \
@@ -87,7 +83,7 @@ gpu-check: build/gpu-check $(CUDA_CORE)
 	else echo "$(PYTHON) has no PyTorch with CUDA, so densegcrf.torch was neither checked nor timed."; fi
 
 clean:
-	rm -rf .venv build $(CORE) $(CUDA_CORE) python/*.egg-info
+	rm -rf .venv build $(CORE) python/*.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10+ is needed: make PYTHON=python3.12 ...")'

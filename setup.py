@@ -11,8 +11,6 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
-WITH_CUDA = os.environ.get("DENSEGCRF_CUDA", "0") not in ("", "0")
-LIBRARIES = ["libdensegcrf", "libdensegcrf_cuda"] if WITH_CUDA else ["libdensegcrf"]
 
 
 class BuildWithCMake(build_ext):
@@ -27,10 +25,8 @@ class BuildWithCMake(build_ext):
         (ROOT / "build").mkdir(exist_ok=True)
         # From here the sources have the same relative paths in any clone, as ccache needs.
         with tempfile.TemporaryDirectory(dir=ROOT / "build") as build:
-            cuda = f"-DDENSEGCRF_CUDA={'ON' if 'cuda' in extension.name else 'OFF'}"
-            subprocess.run(["cmake", "-S", ROOT, "-B", build, cuda], check=True)
-            name = target.stem[len("lib") :]
-            options = ["--parallel", str(os.cpu_count() or 1), "--target", name]
+            subprocess.run(["cmake", "-S", ROOT, "-B", build], check=True)
+            options = ["--parallel", str(os.cpu_count() or 1), "--target", "densegcrf"]
             subprocess.run(["cmake", "--build", build, *options], check=True)
             shutil.copy(Path(build, target.name), target)
 
@@ -50,6 +46,6 @@ class PackPluginSources(build_py):
 
 
 setup(
-    ext_modules=[Extension(f"densegcrf.core.{name}", sources=[]) for name in LIBRARIES],
+    ext_modules=[Extension("densegcrf.core.libdensegcrf", sources=[])],
     cmdclass={"build_ext": BuildWithCMake, "build_py": PackPluginSources},
 )

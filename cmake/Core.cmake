@@ -7,14 +7,6 @@ function(hide_symbols target)
     CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
-# A shared library with the C interface over one back end.
-function(add_c_library name core solution_source)
-  add_library(${name} SHARED src/densegcrf/c_api.cpp ${solution_source})
-  target_link_libraries(${name} PRIVATE ${core})
-  set_target_properties(${name} PROPERTIES SUFFIX .so)
-  hide_symbols(${name})
-endfunction()
-
 # The files that match the patterns, less those that are compiled apart: the C
 # interface, and the kernels of each instruction set.
 function(library_sources variable)

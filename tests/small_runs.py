@@ -1,5 +1,7 @@
 """A recipe that trains in a moment, and edits of a run's files."""
 
+import numpy as np
+
 from densegcrf.recipes import Recipe
 from densegcrf.runs import phases
 from densegcrf.runtime.devices import CPU
@@ -17,9 +19,16 @@ def fit(run, device=CPU, *arguments, **options):
     phases.train(run, engine_on(device), *arguments, **options)
 
 
+def embedded(net, features):
+    """The embeddings that a net's FactoredGCRF never forms."""
+    weight, bias = (blob.data for blob in net.params["embeddings_pw"])
+    return np.einsum("dc,nchw->ndhw", weight[..., 0, 0], features) + bias[:, None, None]
+
+
 def embeddings(segmenter, scores):
     """Those of the segmenter's last image."""
-    return segmenter.network.crf_inputs(*scores.crf.shape[1:])["embeddings_pw"][None]
+    features = segmenter.network.crf_inputs(*scores.crf.shape[1:])["res4a_pw"]
+    return embedded(segmenter.network.parts[1], features[None])
 
 
 def edit(run, files, old, new, count=-1):

@@ -18,6 +18,7 @@ from densegcrf.nets import caffemodel
 from densegcrf.nets.resnet import caffe
 from densegcrf.recipes import DEEPLAB, Conventions, Recipe
 from reference import error
+from small_runs import embedded
 
 FCN = (Path(__file__).parents[1] / "fcn.prototxt").read_text()
 RECIPE = Recipe("tiny", pairwise_cut="res3a", dimension=4, batch=1, iterations=(1, 30))
@@ -152,8 +153,8 @@ def test_a_dot_moves_the_scores_and_the_embeddings_in_the_same_cell(tmp_path, na
         data.data[...] = 0
         for index, (y, x) in enumerate(dots):
             data.data[index, :, y, x] = 100
-        blobs = net.forward(blobs=["score", "embeddings_pw"])
-        for both in zip(blobs["score"], blobs["embeddings_pw"]):
+        blobs = net.forward(blobs=["score", "features_pw"])
+        for both in zip(blobs["score"], embedded(net, blobs["features_pw"])):
             cells = np.indices(both[0].shape[1:])
             centres = [(cells * each[0]).sum((1, 2)) / each[0].sum() for each in both]
             assert abs(centres[0] - centres[1]).max() < 0.5
@@ -165,10 +166,11 @@ def test_the_start_is_set_on_the_nets_own_data(tmp_path, channels, mean, std):
     attached(tmp_path, source + conv("a", "score") + LOSS)
     net, data = deployed()
     data.data[...] = np.random.default_rng(0).normal(mean, std, (channels, 96, 96))
-    blobs = net.forward(blobs=["input_pw", "embeddings_pw"])
+    blobs = net.forward(blobs=["input_pw", "features_pw"])
     assert abs(blobs["input_pw"].mean()) < 0.05
     assert blobs["input_pw"].std() == pytest.approx(1, 0.05)
-    stiffness = np.linalg.norm(blobs["embeddings_pw"].reshape(4, -1), 2) ** 2 * 21**2 / 24**2
+    embeddings = embedded(net, blobs["features_pw"])
+    stiffness = np.linalg.norm(embeddings.reshape(4, -1), 2) ** 2 * 21**2 / 24**2
     assert stiffness == pytest.approx(0.1, 0.2)
 
 
@@ -273,10 +275,11 @@ def test_a_forks_layers_pass_through_and_what_is_unchecked_is_said(tmp_path, cap
     written = Path("out/train.prototxt").read_text(encoding="utf-8")
     assert written.startswith(data)
     assert written.endswith(shrink + loss.replace(r'"é \"x"', '"gcrf"'))
-    resize, embeddings, crf = text.parse(written, "").all("layer")[-5:-2]
+    resize, crf = text.parse(written, "").all("layer")[-4:-2]
     assert resize.get("python_param", "param_str") == "step: [0.25, 0.25] offset: [-0.125, -0.125]"
-    assert embeddings.get("convolution_param", "num_output") == "20"
-    assert crf.values("bottom") == ['é "x', "embeddings_pw"]
+    assert crf.get("convolution_param", "num_output") == "20"
+    assert crf.values("bottom") == ['é "x', "features_pw"]
+    assert crf.get("type") == "FactoredGCRF"
     assert "l8" not in Path("out/deploy.prototxt").read_text(encoding="utf-8")
     for said in (
         "won't run in this Caffe, which can't read these layers: d (no type ImageSegData)",

@@ -140,6 +140,27 @@ def test_each_phase_lowers_the_loss_on_scenes_that_it_never_saw(tmp_path):
     assert crf < 0.9 * unary
 
 
+def test_training_and_prediction_fuse_the_crf_unless_they_are_plain(data, tmp_path, monkeypatch):
+    results, types, make = [], [], loading.solver
+
+    def noted(*arguments):
+        solver = make(*arguments)
+        types.append({layer.type for layer in solver.net.layers} & {"DenseGCRF", "FactoredGCRF"})
+        return solver
+
+    monkeypatch.setattr(loading, "solver", noted)
+    image = images.read_image(data.training[0].image)
+    # The second is what a GPU runs: stock layers, but for the CRF.
+    for device in (CPU, replace(CPU, plain=True), Device.choose(-1, plain=True)):
+        run = generate(data, RECIPE, tmp_path / str(len(results)))
+        fit(run, device)
+        segmenter = Segmenter(run.folder, device)
+        results.append(segmenter(image).crf)
+        assert {segmenter.network.parts[1].layers[1].type} == types[-1]
+    assert types[1::2] == [{"FactoredGCRF"}, {"FactoredGCRF"}, {"DenseGCRF"}]
+    assert max(error(result, results[-1]) for result in results) < 1e-4
+
+
 def test_joint_training_moves_both_streams_in_both_phases(data, tmp_path):
     train(data, replace(RECIPE, joint=True), tmp_path)
     run = Run(tmp_path)

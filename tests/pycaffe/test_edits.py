@@ -177,7 +177,7 @@ def test_a_net_that_fits_only_some_sizes_refuses_the_others(trained, image):
 
 def test_a_blob_or_a_file_past_caffes_limits_is_refused(data, tmp_path):
     many = replace(data, task=replace(data.task, classes=tuple(map(str, range(255)))))
-    with pytest.raises(InputError, match=r"embeddings_pw.*INT_MAX.*--dimension"):
+    with pytest.raises(InputError, match=r"2\^31 values.*--dimension"):
         generate(many, replace(RECIPE, dimension=4096, crop=1025), tmp_path)
     with pytest.raises(InputError, match=r"wouldn't fit in a \.caffemodel"):
         generate(many, replace(RECIPE, backbone="resnet50", dimension=4096), tmp_path)

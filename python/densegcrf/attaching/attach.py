@@ -18,6 +18,7 @@ from densegcrf.attaching.own_net import RESULT, OwnNet
 from densegcrf.attaching.trials import Trials
 from densegcrf.errors import InputError
 from densegcrf.nets import loading, prototxts, weights
+from densegcrf.nets.factor import fused
 from densegcrf.nets.trial import CaffeAbort, attempt
 from densegcrf.recipes import BACKBONES, Recipe
 from densegcrf.runs.run import caffe_train
@@ -76,7 +77,7 @@ def attach(
     stream = pairwise.stream(recipe, start, count, own.image, scores, _grid(own, shapes, grid))
     layers = pairwise.with_crf(stream, recipe, scores)
     own.check_free(layer.name for layer in layers.layer)
-    added = prototxts.layer_lines(layers)
+    added = prototxts.layer_lines(fused(layers))
     train, solver, deploy = (out / f"{name}.prototxt" for name in ("train", "solver", "deploy"))
     texts = {
         train: own.training_text(added),

@@ -19,7 +19,7 @@ KNOWN = {
     *("Convolution", "Deconvolution", "Pooling", "Crop", "BilinearResize", "Interp", "Upsample"),
     *("AbsVal", "BatchNorm", "Bias", "BNLL", "Clip", "Concat", "Dropout", "Eltwise", "ELU", "Exp"),
     *("Log", "LRN", "MVN", "Power", "PReLU", "ReLU", "Scale", "Sigmoid", "Slice", "Softmax"),
-    *("Split", "Swish", "TanH", "Threshold", "Tile", "DenseGCRF", "SparseGCRF"),
+    *("Split", "Swish", "TanH", "Threshold", "Tile", "DenseGCRF", "FactoredGCRF", "SparseGCRF"),
 }
 
 

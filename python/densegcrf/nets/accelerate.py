@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any, Iterable, Iterator, Sequence
 
+from densegcrf.nets.factor import fused
 from densegcrf.nets.fusion import Chain, Operation
 from densegcrf.nets.parameters import Layer, learns, parameter_count, pin_statistics
 from densegcrf.runtime.pycaffe import quiet_caffe
@@ -21,7 +22,8 @@ _ROLES = {
 
 
 def accelerated(net: NetParameter, keep: Iterable[str] = ()) -> NetParameter:
-    """The same net, with its convolutions and the layers around them in FastStream layers.
+    """The same net, with its convolutions and the layers around them in FastStream layers, and
+    its dense G-CRFs `fused`.
 
     Its parameters have the plain net's names, shapes and order, so the two can exchange weights
     and solver snapshots. Its inputs and outputs are the same too, and other layers are untouched.
@@ -31,6 +33,7 @@ def accelerated(net: NetParameter, keep: Iterable[str] = ()) -> NetParameter:
         keep: Blobs that must stay readable, besides those that untouched layers read.
     """
     keep = set(keep)
+    net = fused(net, keep)
     readers = _find_readers(net.layer)
     final = {name: index for index, layer in enumerate(net.layer) for name in layer.top}
     kept = {final[name] for name in keep if name in final}

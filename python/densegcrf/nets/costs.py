@@ -58,11 +58,12 @@ class Costs:
         for layer in (layer for layer in net.layer if layer.name in shaped.layer_dict):
             if (layer.name in params and learns(layer)) or learning.intersection(layer.bottom):
                 learning.update(layer.top)
-            if layer.type == "Convolution":
+            if layer.type in ("Convolution", "FactoredGCRF"):
                 kernel, top = params[layer.name][0], blobs[layer.top[0]]
                 positions = top.count // top.channels
                 weights[(layer.param and layer.param[0].name) or layer.name] = kernel.count
-                products += kernel.count * positions * (3 if learns(layer) else 1)
+                if layer.type == "Convolution":
+                    products += kernel.count * positions * (3 if learns(layer) else 1)
                 if kernel.height > 1:
                     kind = (layer.convolution_param.SerializeToString(), kernel.channels)
                     columns[kind] = max(

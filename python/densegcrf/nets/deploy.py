@@ -18,9 +18,9 @@ from densegcrf.recipes import Conventions
 
 # These only compute: none opens a file, imports code, or makes a layer of another type.
 _HARMLESS = """AbsVal Accuracy ArgMax BNLL BatchNorm BatchReindex Bias BilinearResize Concat
-Convolution Crop Deconvolution DenseGCRF Dropout ELU Eltwise Exp Flatten Im2col InnerProduct Input
-LRN Log MVN PReLU Parameter Pooling Power ReLU Reduction Reshape SPP Scale Sigmoid Silence Slice
-Softmax SoftmaxWithLoss SparseGCRF Split TanH Threshold Tile"""
+Convolution Crop Deconvolution DenseGCRF Dropout ELU Eltwise Exp FactoredGCRF Flatten Im2col
+InnerProduct Input LRN Log MVN PReLU Parameter Pooling Power ReLU Reduction Reshape SPP Scale
+Sigmoid Silence Slice Softmax SoftmaxWithLoss SparseGCRF Split TanH Threshold Tile"""
 _FOR_TRAINING = ("param", "propagate_down", "phase", "loss_weight")
 
 

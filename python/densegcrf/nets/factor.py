@@ -6,15 +6,9 @@ import copy
 import re
 from typing import Any, Iterable, Sequence
 
-Layer = Any  # A caffe_pb2.LayerParameter.
-NetParameter = Any  # caffe_pb2's.
+from densegcrf.nets.parameters import Layer, parameter_count
 
-# A layer may move past these without changing the order of the net's parameters.
-_WITHOUT_PARAMETERS = {
-    *("BilinearResize", "Concat", "Crop", "DenseGCRF", "Dropout", "Eltwise", "Pooling", "Power"),
-    *("ReLU", "Sigmoid", "Silence", "Slice", "Softmax", "SoftmaxWithLoss", "SparseGCRF", "Split"),
-    *("TanH", "Input", "Accuracy"),
-}
+NetParameter = Any  # caffe_pb2's.
 _ASKS_FOR_CG = re.compile(r"\bsolver\s*:\s*(CG|2)\b")
 
 
@@ -83,7 +77,7 @@ def _meeting_place(convolution: Layer, between: Sequence[Layer], crf: Layer) -> 
         default=0,
     )
     movable = all(
-        layer.type in _WITHOUT_PARAMETERS and features not in layer.top for layer in between[:place]
+        not parameter_count(layer) and features not in layer.top for layer in between[:place]
     )
     return place if movable else None
 

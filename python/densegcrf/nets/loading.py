@@ -13,6 +13,7 @@ from densegcrf.data import text
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, trial
 from densegcrf.nets.accelerate import accelerated
+from densegcrf.nets.factor import fused
 from densegcrf.nets.lean import lean
 from densegcrf.nets.resnet import caffe
 from densegcrf.runtime.devices import Device
@@ -118,7 +119,7 @@ def unfilled(net: Any) -> Any:
     """A copy that starts with zero weights, which is much quicker to make than random ones."""
     blank = copy.deepcopy(net)
     for layer in blank.layer:
-        if layer.type == "Convolution":
+        if layer.type in ("Convolution", "FactoredGCRF"):
             layer.convolution_param.ClearField("weight_filler")
     return blank
 
@@ -127,6 +128,10 @@ def plain_net(net: Any, phase: int = caffe_pb2.TEST) -> Any:
     """Caffe allocates its blobs only once they are used."""
     with _as_file(net) as path:
         return caffe.Net(path, phase)
+
+
+def factored(net: Any, device: Device | None) -> Any:
+    return fused(net) if device and device.fuses else net
 
 
 def predicting_net(net: Any, blobs: Sequence[str], device: Device) -> Any:
@@ -142,7 +147,7 @@ def solver(options: Any, net: Any, device: Device) -> Any:
     whole = caffe_pb2.SolverParameter()
     whole.CopyFrom(options)
     whole.ClearField("net")
-    whole.net_param.CopyFrom(lean(net) if device.plain else accelerated(net))
+    whole.net_param.CopyFrom(lean(factored(net, device)) if device.plain else accelerated(net))
     with _as_file(whole) as path:
         return caffe.get_solver(path)
 

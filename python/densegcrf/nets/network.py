@@ -17,7 +17,7 @@ from densegcrf.tasks import Task
 
 _ANY_SIZE = {
     *("Input", "Convolution", "BatchNorm", "Scale", "ReLU", "Pooling", "Eltwise", "Split"),
-    *("Dropout", "BilinearResize", "DenseGCRF", "SparseGCRF"),
+    *("Dropout", "BilinearResize", "DenseGCRF", "FactoredGCRF", "SparseGCRF"),
 }
 
 
@@ -29,7 +29,7 @@ class CaffeNetwork:
     ) -> None:
         self._source, self._fed, self._device = source, fed, device
         self._output = "unary" if unary else "scores"
-        whole = loading.pruned(net, ["unary", self._output])
+        whole = loading.factored(loading.pruned(net, ["unary", self._output]), device)
         costs = Costs.of(whole, source)
         costs.check_scores(len(task.classes), source)
         # Other layers may fit together only at some sizes, and Caffe would abort at the rest.

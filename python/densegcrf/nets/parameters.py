@@ -10,13 +10,18 @@ Layer = Any  # A caffe_pb2.LayerParameter.
 COUNTS = {
     "Convolution": (1, "convolution_param", True),
     "Deconvolution": (1, "convolution_param", True),
+    "FactoredGCRF": (1, "convolution_param", True),
     "InnerProduct": (1, "inner_product_param", True),
     "Scale": (1, "scale_param", False),
     "Bias": (1, "", False),
     "PReLU": (1, "", False),
     "BatchNorm": (3, "", False),
 }
-_WITHOUT = ("ReLU", "Pooling", "BilinearResize", "Eltwise", "Split")
+_WITHOUT = {
+    *("Accuracy", "BilinearResize", "Concat", "Crop", "DenseGCRF", "Dropout", "Eltwise", "Pooling"),
+    *("Power", "ReLU", "Sigmoid", "Silence", "Slice", "Softmax", "SoftmaxWithLoss", "SparseGCRF"),
+    *("Split", "TanH"),
+}
 
 
 def parameter_count(layer: Layer) -> int:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densegcrf.core.dense import solve
+from densegcrf.core.factored import solve_factored
 from densegcrf.core.sparse import solve_sparse
 from densegcrf.errors import SetupError
 from densegcrf.runtime import provision, team
@@ -98,6 +99,11 @@ def _errors() -> Iterator[tuple[str, float]]:
         parameters = f"python_param {{ param_str: '{options}' }}"
         results = _run(title.split(",")[0], parameters, [unary, pairwise], gradient)
         yield title, _worst(results, [solution.x, *solution.backward(gradient)])
+    features, filler = random.standard_normal((2, 4, 9, 7)), "weight_filler { value: 0.25 }"
+    solution = solve_factored(unary, features, np.full((6, 4), 0.25), np.zeros(6))
+    parameters = f"convolution_param {{ num_output: 6 {filler} }}"
+    results = _run("FactoredGCRF", parameters, [unary, features], gradient)
+    yield "FactoredGCRF", _worst(results, [solution.x, *solution.backward(gradient)])
     rows, columns = (
         np.array(
             [np.interp(np.linspace(0, size - 1, new), range(size), row) for row in np.eye(size)]

@@ -29,6 +29,7 @@ class Device:
         memory: In bytes.
         plain: The nets run on stock layers, without the rewrite that speeds them up on a CPU.
         why_no_gpu: Set if the CPU was taken where the user might expect a GPU.
+        fuses: The dense G-CRF never forms its embeddings.
     """
 
     gpu: int | None
@@ -36,6 +37,7 @@ class Device:
     memory: float
     plain: bool
     why_no_gpu: str = ""
+    fuses: bool = True
 
     @classmethod
     def choose(cls, gpu: int | None = None, plain: bool = False) -> Device:
@@ -45,20 +47,20 @@ class Device:
             SetupError: This Caffe has CUDA, and a GPU is there, but it can't be used.
         """
         if gpu is not None and gpu < 0:
-            return cls(None, "CPU", hardware.memory(), plain)
+            return cls(None, "CPU", hardware.memory(), plain, fuses=not plain)
         count, why_none = _count_gpus()
         if count:
             index = TEAM.gpu_index if gpu is None else gpu
             if index >= count:
                 remedy = "Start one rank for each GPU" if gpu is None else "Give --gpu a lower one"
                 raise InputError(f"there is no GPU {index}: this process sees {count}. {remedy}.")
-            return cls(index, *_describe(index), plain=True)
+            return cls(index, *_describe(index), plain=True, fuses=not plain)
         if gpu is not None:
             why_none = why_none or f"This Caffe is CPU-only: for a GPU, {_CUDA_CAFFE}."
             raise InputError(f"there is no GPU {gpu} to use. {why_none} {_OR_CPU}")
         if why_none and not TEAM.gpu_index:
             log.warning("Using the CPU. %s", why_none)
-        return cls(None, "CPU", hardware.memory(), plain, why_none)
+        return cls(None, "CPU", hardware.memory(), plain, why_none, not plain)
 
     def activate(self) -> None:
         """Caffe keeps its mode for each thread."""

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from densegcrf.errors import InputError
+from densegcrf.nets import loading
 from densegcrf.nets.costs import Costs, product_rate
-from densegcrf.recipes import BACKBONES, PAIRWISE_CUTS, Recipe
+from densegcrf.recipes import BACKBONES, PAIRWISE_CUTS, STRIDE, Recipe
 from densegcrf.runs.settings import Settings
 from densegcrf.runtime.devices import Device
 from densegcrf.runtime.team import TEAM
@@ -30,11 +31,16 @@ def check(
     if kind := recipe.crf_kind:
         backbone, classes = BACKBONES[recipe.backbone], len(settings.task.classes)
         width = backbone.widths[PAIRWISE_CUTS.index(recipe.pairwise_cut)] * 4**backbone.bottleneck
-        if 4 * width * kind.depth(recipe) * classes**kind.label_axes > _MAX_FILE:
+        channels = kind.depth(recipe) * classes**kind.label_axes
+        if 4 * width * channels > _MAX_FILE:
             raise InputError(f"these weights wouldn't fit in a .caffemodel. {_smaller(recipe)}")
+        if channels * (recipe.crop // STRIDE + 1) ** 2 >= 2**31:  # The stored nets form it.
+            raise InputError(f"the CRF's input would pass Caffe's 2^31 values. {_smaller(recipe)}")
     for phase, (net, iterations) in phases.items():
         source = edited_in / f"phase{phase}_train.prototxt" if edited_in else "this net"
-        cost = Costs.of(net, source, None if edited_in else _smaller(recipe))
+        cost = Costs.of(
+            loading.factored(net, device), source, None if edited_in else _smaller(recipe)
+        )
         cost.check_scores(len(settings.task.classes), source)
         costs.append((cost, iterations))
     if device is None:

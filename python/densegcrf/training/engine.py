@@ -39,7 +39,8 @@ class CaffeEngine:
         budget.check(run.settings(), phases, self.device if training else None, run.folder)
 
     def max_pixels(self, run: Run) -> int:
-        return Costs.of(loading.read_net(run.deploy_net), run.deploy_net).max_pixels(self.device)
+        net = loading.factored(loading.read_net(run.deploy_net), self.device)
+        return Costs.of(net, run.deploy_net).max_pixels(self.device)
 
     def trainer(self, run: Run, phase: int) -> closing[Stepper]:
         return closing(Stepper(run, phase, self.device))
