@@ -29,6 +29,7 @@ from densegcrf.data.classes import is_background
 from densegcrf.data.lists import Pair, list_text
 from densegcrf.data.text import some
 from densegcrf.errors import DenseGCRFError, InputError
+from densegcrf.runtime import hardware
 from densegcrf.tasks import IGNORE
 
 LIST, CLASSES, PROBLEMS = "train.txt", "classes.txt", "problems.txt"
@@ -108,7 +109,7 @@ def boxes_to_masks(
                 BoxedPhoto(photo, labelled, method, out / "labels" / name, overlay, drawn_on)
             )
         target.start(names, overlays)
-        outcomes = _run(jobs, workers or os.cpu_count() or 1)
+        outcomes = _run(jobs, workers or hardware.cores())
 
         done = [job for job, outcome in zip(jobs, outcomes) if outcome.state != "failed"]
         errors += [error for outcome in outcomes for error in outcome.errors]

@@ -16,6 +16,7 @@ from densegcrf.data import depth, images
 from densegcrf.data.lists import Pair
 from densegcrf.data.text import some
 from densegcrf.errors import InputError
+from densegcrf.runtime import hardware
 from densegcrf.tasks import IGNORE, Task
 from densegcrf.tasks.kind import count
 
@@ -140,7 +141,7 @@ def _read(pairs: Sequence[Pair], task: Task) -> dict[Pair, _Facts]:
 
     unique = list(dict.fromkeys(pairs))
     results = thread_map(
-        read, unique, max_workers=os.cpu_count(), desc="checking", leave=False, disable=None
+        read, unique, max_workers=hardware.cores(), desc="checking", leave=False, disable=None
     )
     errors = [str(result) for result in results if isinstance(result, InputError)]
     if errors:

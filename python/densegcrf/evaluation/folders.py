@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from densegcrf.data import images
 from densegcrf.data.text import some
 from densegcrf.errors import InputError
 from densegcrf.inference.files import BESIDE
+from densegcrf.runtime import hardware
 from densegcrf.tasks import Task
 from densegcrf.tasks.kind import count
 
@@ -42,7 +42,12 @@ def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, A
         counts[truths[path.stem]], guesses[path] = count(truth), count(prediction)
         return kind.row(truth, prediction)
 
-    options = {"max_workers": os.cpu_count(), "desc": "evaluating", "leave": False, "disable": None}
+    options = {
+        "max_workers": hardware.cores(),
+        "desc": "evaluating",
+        "leave": False,
+        "disable": None,
+    }
     rows = np.array(thread_map(row, list(predicted.values()), **options))
     kind.check(dict(sorted(counts.items())))
     kind.check(dict(sorted(guesses.items())), predicted=True)
