@@ -82,7 +82,7 @@ def test_commands_run_in_the_chosen_caffe(tmp_path, runtime, variables):
     report = densegcrf("doctor", env=variables).stdout
     assert f"{tree} (yours, CPU only)" in report
     assert "openblas" in report
-    assert report.count("of float64 on the CPU") == 6
+    assert report.count("of float64 on the CPU") == 7
     script = "import caffe; print(caffe.__file__)"
     assert densegcrf("run", "python", "-c", script, env=variables).stdout.startswith(str(tree))
     source, recipe = scenes.write_set(tmp_path, "train", 2, 0), [*QUICK, "--iterations", 1, 1]

@@ -42,13 +42,8 @@ def evaluate_folders(task: Task, predictions: Path, labels: Path) -> dict[str, A
         counts[truths[path.stem]], guesses[path] = count(truth), count(prediction)
         return kind.row(truth, prediction)
 
-    options = {
-        "max_workers": hardware.cores(),
-        "desc": "evaluating",
-        "leave": False,
-        "disable": None,
-    }
-    rows = np.array(thread_map(row, list(predicted.values()), **options))
+    options = {"desc": "evaluating", "leave": False, "disable": None}
+    rows = np.array(thread_map(row, [*predicted.values()], max_workers=hardware.cores(), **options))
     kind.check(dict(sorted(counts.items())))
     kind.check(dict(sorted(guesses.items())), predicted=True)
     if spare := sorted(set(truths.values()) - set(counts)):

@@ -27,14 +27,15 @@ def check(
     edited_in: Path | None = None,
 ) -> None:
     """`phases` has each unfinished phase's net, and the iterations that are left of it."""
-    recipe, costs = settings.recipe, []
+    recipe, costs, formed = settings.recipe, [], 0
     if kind := recipe.crf_kind:
         backbone, classes = BACKBONES[recipe.backbone], len(settings.task.classes)
         width = backbone.widths[PAIRWISE_CUTS.index(recipe.pairwise_cut)] * 4**backbone.bottleneck
         channels = kind.depth(recipe) * classes**kind.label_axes
         if 4 * width * channels > _MAX_FILE:
             raise InputError(f"these weights wouldn't fit in a .caffemodel. {_smaller(recipe)}")
-        if channels * (recipe.crop // STRIDE + 1) ** 2 >= 2**31:  # The stored nets form it.
+        formed = channels * (recipe.crop // STRIDE + 1) ** 2  # By the stored nets, and the start.
+        if formed >= 2**31:
             raise InputError(f"the CRF's input would pass Caffe's 2^31 values. {_smaller(recipe)}")
     for phase, (net, iterations) in phases.items():
         source = edited_in / f"phase{phase}_train.prototxt" if edited_in else "this net"
@@ -46,7 +47,7 @@ def check(
     if device is None:
         return
     check_batch(recipe.batch)
-    needed = max((cost.training_bytes(device) for cost, _ in costs), default=0)
+    needed = max([12 * formed, *(cost.training_bytes(device) for cost, _ in costs)])
     if needed > device.memory:
         raise InputError(
             f"this run needs about {needed / 1e9:.1f} GB, and the {device.name} has "
