@@ -65,7 +65,7 @@ def test_two_ranks_that_dont_divide_the_batch_give_one_processs_results(source, 
 
 
 def test_a_dead_rank_ends_the_job_which_then_resumes(source, tmp_path):
-    arguments = [*ranks(2), "train", source, *QUICK, "--iterations", "80", "1", "--out", tmp_path]
+    arguments = [*ranks(2), "train", source, *QUICK, "--iterations", "200", "1", "--out", tmp_path]
     generate_with_snapshots(*arguments[arguments.index("train") + 1 :])
     job = subprocess.Popen(
         [*DENSEGCRF, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()

@@ -23,7 +23,7 @@ from commands import (
 from densegcrf.data import scenes
 
 pytestmark = needs_caffe
-RECIPE = [*QUICK, "--iterations", "60", "60", "--rates", "0.01", "0.001"]
+RECIPE = [*QUICK, "--iterations", "200", "200", "--rates", "0.01", "0.001"]
 PHASES = ("phase1", "phase2")
 
 
@@ -48,7 +48,7 @@ def same_weights(first, second):
 
 def test_the_logs_and_the_scores_are_written(home, trained):
     losses = [np.loadtxt(home / f"run/{p}_log.csv", delimiter=",", skiprows=1) for p in PHASES]
-    assert all(log[:, 0].tolist() == list(range(1, 61)) for log in losses)
+    assert all(log[:, 0].tolist() == list(range(1, 201)) for log in losses)
     scores = json.loads((home / "run/scores.json").read_text())
     assert f"{100 * scores['miou']:.2f}" in trained.stdout
     assert "net.cpp" not in trained.stderr  # Caffe's own log is kept quiet.
@@ -93,7 +93,7 @@ def test_stopped_training_resumes_to_the_same_weights(home, trained, tmp_path, p
     assert "Traceback" not in stderr
     assert f"Resuming phase {phase[-1]}" in densegcrf(*arguments).stderr
     assert same_weights(tmp_path / "phase2.caffemodel", home / "run/phase2.caffemodel")
-    assert log.read_text().count("\n") == 61
+    assert log.read_text().count("\n") == 201
 
 
 def test_nothing_is_overwritten(home, trained):
