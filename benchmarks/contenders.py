@@ -40,32 +40,27 @@ def ours_layer(unary: np.ndarray, embeddings: np.ndarray, grad_x: np.ndarray) ->
     return lambda: net.forward()["x"], lambda: (net.forward()["x"], *map(net.backward().get, "ba"))
 
 
-def _with_autograd(solve: Callable[[Any, Any], Any], *arrays: np.ndarray, device: str) -> Passes:
+def _with_autograd(solve: Callable[[Any, Any], Any], *arrays: np.ndarray) -> Passes:
     import torch
 
-    unary, embeddings, grad_x = (torch.from_numpy(array).to(device) for array in arrays)
+    unary, embeddings, grad_x = map(torch.from_numpy, arrays)
     inputs = unary.requires_grad_(), embeddings.requires_grad_()
-
-    def finished(result: Any) -> Any:
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return result
 
     def forward() -> Any:
         with torch.no_grad():
-            return finished(solve(*inputs))
+            return solve(*inputs)
 
     def both() -> Any:
         x = solve(*inputs)
-        return finished((x.detach(), *torch.autograd.grad(x, inputs, grad_x)))
+        return x.detach(), *torch.autograd.grad(x, inputs, grad_x)
 
     return forward, both
 
 
-def ours_torch(*arrays: np.ndarray, device: str = "cpu") -> Passes:
+def ours_torch(*arrays: np.ndarray) -> Passes:
     from densegcrf.torch import dense_gcrf
 
-    return _with_autograd(dense_gcrf, *arrays, device=device)
+    return _with_autograd(dense_gcrf, *arrays)
 
 
 def _matrices(unary: Any, embeddings: Any) -> tuple[Any, Any]:
@@ -73,15 +68,15 @@ def _matrices(unary: Any, embeddings: Any) -> tuple[Any, Any]:
     return embeddings.reshape(len(unary), -1, b.shape[1]), b
 
 
-def woodbury_torch(*arrays: np.ndarray, device: str = "cpu") -> Passes:
+def woodbury_torch(*arrays: np.ndarray) -> Passes:
     import torch
 
     def solve(unary: Any, embeddings: Any) -> Any:
         a, b = _matrices(unary, embeddings)
-        factor = torch.linalg.cholesky_ex(a @ a.mT + torch.eye(a.shape[1], device=device))[0]
+        factor = torch.linalg.cholesky_ex(a @ a.mT + torch.eye(a.shape[1]))[0]
         return (b.mT - torch.cholesky_solve(a @ b, factor).mT @ a).reshape(unary.shape)
 
-    return _with_autograd(solve, *arrays, device=device)
+    return _with_autograd(solve, *arrays)
 
 
 def linear_operator(*arrays: np.ndarray) -> Passes:
@@ -93,7 +88,7 @@ def linear_operator(*arrays: np.ndarray) -> Passes:
         operator = LowRankRootLinearOperator(a.mT).add_diagonal(torch.ones(1))
         return operator.solve(b).reshape(unary.shape)
 
-    return _with_autograd(solve, *arrays, device="cpu")
+    return _with_autograd(solve, *arrays)
 
 
 def _analytic(
@@ -165,8 +160,4 @@ PEERS = {
 }
 # For stiff systems, where float32 isn't enough.
 FLOAT64_PEERS = {"Woodbury, NumPy, float64": functools.partial(woodbury_numpy, dtype=np.float64)}
-ON_GPU = {
-    "torch, CUDA": functools.partial(ours_torch, device="cuda"),
-    "Woodbury, PyTorch, CUDA": functools.partial(woodbury_torch, device="cuda"),
-}
-ALL: dict[str, Callable[..., Passes]] = {**OURS, **PEERS, **FLOAT64_PEERS, **ON_GPU}
+ALL: dict[str, Callable[..., Passes]] = {**OURS, **PEERS, **FLOAT64_PEERS}

@@ -29,7 +29,7 @@ def in_caffe(*arrays: np.ndarray, rewrite: str) -> Passes:
     text = spec.to_proto()
     if rewrite == "fused":
         text = fused(text)
-    elif rewrite == "fast":  # It must not see the CRF, or it would fuse that too.
+    elif rewrite == "fast":  # Kept embeddings stop it from fusing the CRF too.
         text = accelerated(text, keep=["a"])
     with tempfile.NamedTemporaryFile("w") as file:
         print("force_backward: true", text, file=file, flush=True)

@@ -50,7 +50,7 @@ def measure(name: str, folder: Path) -> dict[str, float]:
     results = both()
     first = time.perf_counter() - started
     peak = _memory("VmHWM") - before
-    results = [np.asarray(r.cpu() if hasattr(r, "cpu") else r) for r in results]
+    results = [np.asarray(result) for result in results]
     x_error, gradient_error = cases.errors(folder, *results)
     del results
     time.sleep(0.2)  # For the BLAS threads that the comparison woke to stop spinning.
