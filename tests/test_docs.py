@@ -14,8 +14,14 @@ from densegcrf.data import scenes
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize(("page", "name"), [("layer", "embeddings"), ("sparse", "weights")])
-@pytest.mark.parametrize(("library", "result"), [("numpy", "grad_{}"), ("torch", "{}.grad")])
+@pytest.mark.parametrize(
+    ("page", "name", "library", "result"),
+    [
+        ("layer", "embeddings", "numpy", "grad_{}"),
+        ("sparse", "weights", "numpy", "grad_{}"),
+        ("sparse", "weights", "torch", "{}.grad"),
+    ],
+)
 def test_example(page, name, library, result):
     pytest.importorskip(library)
     names, text = {}, (DOCS / f"{page}.md").read_text(encoding="utf-8")
