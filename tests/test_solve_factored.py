@@ -137,7 +137,7 @@ def test_bad_backward_passes():
 def test_other_kernels_and_threads(kernels, threads):
     script = """if True:
         from test_solve_factored import ROUTES, check, factored_problem
-        for shape in [*ROUTES, (3, 300, 5, 3, 31, 33)]:
+        for shape in [*ROUTES, (3, 300, 5, 3, 31, 33), (1, 9, 3, 35, 128, 176)]:
             check(*factored_problem(shape, 1e8))
             assert max(check(*factored_problem(shape, 1)).steps) == 1"""
     settings = {"DENSEGCRF_SIMD": kernels, "OMP_NUM_THREADS": str(threads)}

@@ -31,6 +31,17 @@ class CpuFactoredBackend : public CpuBackend<T> {
     RunImages(shape, std::cref(solve));
   }
 
+  // The scores are so large a part of the work that even copying them is
+  // shared.
+  template <typename Function>
+  void ForEach(Index count, Function function) const {
+    const auto run = [&](Index first, Index end) {
+      CpuBackend<T>::ForEach(end - first,
+                             [=](Index i) { function(first + i); });
+    };
+    RunRanges(count, std::cref(run));
+  }
+
   // y_l = F v_l, as L x padded(). It also takes |v|^2, F's fingerprint, and the
   // sum of squares of each of F's rows.
   void Gather(const Factors<T>& a, GramPrecision precision, const T* v,
@@ -59,6 +70,8 @@ class CpuFactoredBackend : public CpuBackend<T> {
  private:
   void RunImages(const FactoredShape& shape,
                  const std::function<void(CpuFactoredBackend&, int)>& solve);
+  void RunRanges(Index count,
+                 const std::function<void(Index, Index)>& run) const;
   template <typename V>
   void GatherIn(const Factors<T>& a, const T* v, double* y, double* squares,
                 Statistics* statistics) const;

@@ -20,6 +20,9 @@ namespace densegcrf {
 
 constexpr double kDoubleEpsilon = std::numeric_limits<double>::epsilon();
 
+// A factor further than this from M's can't measure the error.
+constexpr double kMaxContraction = 0.5;
+
 // Refinement aims at this relative error in x.
 template <typename T>
 constexpr double kTarget = std::is_same<T, float>::value ? 2e-6 : 1e-12;
@@ -64,10 +67,12 @@ struct StoredSystem : System<typename Backend::Scalar> {
                Statistics* statistics) const {
     backend.Project(this->a, this->b, ab, statistics);
   }
-  void Factorize(Backend& backend, int effort, double* factor, double* ab,
-                 Statistics* statistics) const {
+  // Returns the effort that it took.
+  int Factorize(Backend& backend, int effort, double* factor, double* ab,
+                Statistics* statistics) const {
     backend.Factorize(this->a, this->lambda, PrecisionFor(effort), factor,
                       this->b, ab, statistics);
+    return effort;
   }
   void Expand(Backend& backend, int, int, double* residual,
               Statistics* statistics) const {
@@ -146,9 +151,8 @@ class DenseDirect {
   template <typename AnySystem>
   static void Factorize(Backend& backend, const AnySystem& system, int effort,
                         Image* image) {
-    image->effort = effort;
-    system.Factorize(backend, effort, image->factor, image->residual,
-                     image->statistics);
+    image->effort = system.Factorize(backend, effort, image->factor,
+                                     image->residual, image->statistics);
   }
 
   // Starts from z = 0, for which the residual A b is already in place.
@@ -177,7 +181,8 @@ class DenseDirect {
       // comparisons are written so that NaN fails them.
       const Verdict verdict = system.Judge(backend, image->effort, step, now);
       const double contraction = verdict.contraction;
-      if (!(now.trace / system.lambda <= kMaxStiffness && contraction <= 0.5)) {
+      if (!(now.trace / system.lambda <= kMaxStiffness &&
+            contraction <= kMaxContraction)) {
         return {Status::kIllConditioned};
       }
 

@@ -96,11 +96,18 @@ struct FactoredSystem {
         1, SumFeatureNorms{a.channels, feature_squares, weight_squares, norms});
   }
 
-  void Factorize(Backend& backend, int effort, double* factor, double* ab,
-                 Statistics* statistics) const {
+  int Factorize(Backend& backend, int effort, double* factor, double* ab,
+                Statistics* statistics) const {
     Project(backend, effort, ab, statistics);
+    // The trace is usually about as large as the terms, which are known by now.
+    if (Backend::kOnHost && effort == kRoughEffort &&
+        RoughError(backend, 2 * backend.Read(norms).terms / lambda) >
+            kMaxContraction) {
+      return Factorize(backend, kPreciseEffort, factor, ab, statistics);
+    }
     backend.FactorizeFactors(a, lambda, RouteFor(effort), PrecisionFor(effort),
                              factor, &statistics->trace);
+    return effort;
   }
 
   void Expand(Backend& backend, int effort, int step, double* residual,
@@ -126,8 +133,7 @@ struct FactoredSystem {
     const double stiffness = (now.trace + found.terms) / lambda;
     Verdict verdict;
     if (effort == kRoughEffort) {
-      verdict.contraction = backend.RoughError(a.channels, stiffness) +
-                            4 * kFloatEpsilon * stiffness;
+      verdict.contraction = RoughError(backend, stiffness);
     } else if (by_gram) {
       verdict.contraction = PreciseError(stiffness);
     } else {
@@ -150,6 +156,12 @@ struct FactoredSystem {
   static constexpr double kTolerance = 15 * kTarget<T>;
   // Beyond this terms / lambda, a step in float would seldom stand.
   static constexpr double kMildStiffness = 2000;
+
+  // That of FF', and of its products with W in float.
+  double RoughError(Backend& backend, double stiffness) const {
+    return backend.RoughError(a.channels, stiffness) +
+           4 * kFloatEpsilon * stiffness;
+  }
 
   // A GPU would have to be waited for, so there every step is in double.
   bool IsRough(Backend& backend, int effort, int step) const {

@@ -339,6 +339,17 @@ void CpuFactoredBackend<T>::RunImages(
 }
 
 template <typename T>
+void CpuFactoredBackend<T>::RunRanges(
+    Index count, const std::function<void(Index, Index)>& run) const {
+  const int threads = ThreadsFor(
+      4 * count, count, std::min(this->team_.threads, AvailableThreads()));
+  RunParts(threads, [&](int thread) {
+    const Span span = Share(count, thread, threads, kStrip);
+    run(span.first, span.first + span.count);
+  });
+}
+
+template <typename T>
 template <typename V>
 void CpuFactoredBackend<T>::GatherIn(const Factors<T>& a, const T* v, double* y,
                                      double* squares,
