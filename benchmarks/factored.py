@@ -140,6 +140,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the cases whose name holds this")
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the random sizes")
     parser.add_argument("--stiffness", type=float, default=10, help="|A|^2 / lambda")
+    parser.add_argument("--threads", type=int, default=1, help="for every library")
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--time", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -150,6 +151,8 @@ def main() -> None:
     from densegcrf.runtime import provision
 
     os.environ.update(AVX2 if arguments.avx2 else {})
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ[f"{library}_NUM_THREADS"] = str(arguments.threads)
     cases = [case for case in FIXED + random_cases(arguments.seed) if arguments.only in str(case)]
     if not cases:
         parser.error(f"no case's name holds {arguments.only!r}.")
