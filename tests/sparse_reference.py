@@ -3,6 +3,8 @@
 import itertools
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
 
 DIRECTIONS = [(0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)]
 VARIANTS = list(itertools.product([4, 8, 12], [False, True]))  # neighbors, potts
@@ -42,6 +44,30 @@ def dense(unary, weights, grad_x, lam=1.0, neighbors=4, potts=False):
         results.append((x, db, dw))
     shapes = (unary.shape, unary.shape, weights.shape)
     return [np.reshape(parts, shape) for parts, shape in zip(zip(*results), shapes)]
+
+
+def with_confidence(unary, weights, confidence, grad_x, lam=1.0):
+    """x, dB, dw and dC from (lam C + Laplacian(w)) x = C B, by a direct solve in float64."""
+    height, width = unary.shape[2:]
+    used, start, end = _edges(1, height, width, 2 * weights.shape[1])
+    pixels = sparse.identity(height * width, format="csr")
+    differences, results = pixels[start] - pixels[end], []
+    for arrays in zip(unary, weights, confidence, grad_x):
+        b, w, c, dx = (array.astype(float).reshape(len(array), -1).T for array in arrays)
+        laplacian = differences.T @ sparse.diags(w.T.ravel()[used]) @ differences
+        solve = linalg.splu((laplacian + sparse.diags(lam * c[:, 0])).tocsc()).solve
+        x, g, dw = solve(c * b), solve(dx), np.zeros(w.size)
+        dw[used] = -np.sum((differences @ x) * (differences @ g), 1)
+        results.append((x.T, (c * g).T, dw, np.sum(g * (b - lam * x), 1)))
+    shapes = (unary.shape, unary.shape, weights.shape, confidence.shape)
+    return [np.reshape(parts, shape) for parts, shape in zip(zip(*results), shapes)]
+
+
+def confident_problem(shape, neighbors=4, scale=1.0, kind="spread", seed=0, dtype=np.float32):
+    """unary, weights, confidences from 1e-3 to 1, and grad_x."""
+    unary, weights, grad_x = problem(shape, neighbors, True, scale, kind, seed, dtype)
+    confidence = 10 ** np.random.default_rng(seed + 1).uniform(-3, 0, unary[:, :1].shape)
+    return unary, np.abs(weights), confidence.astype(dtype), grad_x
 
 
 def problem(shape, neighbors=4, potts=False, scale=1.0, kind="mixed", seed=0, dtype=np.float32):

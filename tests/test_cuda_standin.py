@@ -22,4 +22,4 @@ def test_the_cuda_back_end_agrees_with_the_reference(tmp_path):
     for source, target in zip(sources, objects):
         execute([*compiler, *flags, source.relative_to(ROOT), "-o", target], cwd=ROOT)
     execute([*compiler, *objects, "-o", program])
-    assert execute([program, "--quick"]).stdout.endswith("47 passed, 0 failed\n")
+    assert execute([program, "--quick"]).stdout.endswith("51 passed, 0 failed\n")

@@ -9,21 +9,30 @@ import torch
 import reference
 from densegcrf.torch import dense_gcrf, factored_gcrf, sparse_gcrf
 
+
+def confident_gcrf(unary, weights, confidence, lam=0.7):
+    return sparse_gcrf(unary, weights, lam, potts=True, confidence=confidence)
+
+
 FUNCTIONS = {
     "dense": functools.partial(dense_gcrf, lam=0.7),
     "factored": functools.partial(factored_gcrf, lam=0.7),
     "general": functools.partial(sparse_gcrf, lam=0.7, neighbors=4),
     "potts": functools.partial(sparse_gcrf, lam=0.7, neighbors=12, potts=True),
+    "confident": confident_gcrf,
 }
-KINDS = ("dense", "factored", "potts")  # One for each operator.
+KINDS = ("dense", "factored", "potts", "confident")  # One for each operator.
 
 
 def inputs(kind, batch=2, height=4, width=5, dtype=torch.float32):
     """With 3 labels, and D = 2."""
-    channels = {"dense": 6, "factored": 4, "general": 18, "potts": 6}[kind]
+    channels = {"dense": 6, "factored": 4, "general": 18, "potts": 6, "confident": 2}[kind]
     shapes = [(batch, 3, height, width), (batch, channels, height, width)]
     shapes += [(6, 4), (6,)] * (kind == "factored")
-    return [(torch.randn(shape, dtype=dtype) / 2).requires_grad_() for shape in shapes]
+    tensors = [torch.randn(shape, dtype=dtype) / 2 for shape in shapes]
+    if kind == "confident":
+        tensors[1:] = tensors[1].abs() + 0.01, torch.rand_like(tensors[0][:, :1]) + 0.01
+    return [tensor.requires_grad_() for tensor in tensors]
 
 
 def passes(function, tensors, grad_x=None):

@@ -1,8 +1,8 @@
 /* The core's C interface, which Python loads with ctypes. One build thus serves
  * every Python version. Arrays are contiguous, in host memory, and shaped as in
  * the solver.hpp of dense/, sparse/ and factored/. `pairwise` lists a model's
- * other inputs: the embeddings; the weights; or the features, the weight and
- * the bias, which may be null.
+ * other inputs: the embeddings; the weights and the confidence; or the
+ * features, the weight and the bias. The confidence and the bias may be null.
  *
  * A function that returns int returns a densegcrf_error; after a failure,
  * densegcrf_last_error() has the message. Different solutions may be used from

@@ -61,7 +61,6 @@ inline void ReadShape(const densegcrf_problem& problem, SparseShape* shape) {
             Narrow(problem.width, "W"),
             Narrow(problem.neighbors, "neighbors"),
             problem.potts != 0};
-  Validate(*shape, problem.channels);
 }
 
 template <template <typename> class Solver, typename Backend>
@@ -81,8 +80,17 @@ class Solution : public densegcrf_solution {
     options.tolerance = problem.tolerance;
     options.max_steps = Narrow(problem.max_steps, "max_steps");
     ReadShape(problem, &shape_);
-    solver_.Forward(backend_, options, shape_, static_cast<const T*>(unary),
-                    Typed<const T>(pairwise), static_cast<T*>(x));
+    const auto run = [&](auto... rest) {
+      solver_.Forward(backend_, options, shape_, static_cast<const T*>(unary),
+                      Typed<const T>(pairwise), static_cast<T*>(x), rest...);
+    };
+    if constexpr (kSparse) {
+      shape_.confident = pairwise[1] != nullptr;
+      Validate(shape_, problem.channels);
+      run(static_cast<const T*>(pairwise[1]));
+    } else {
+      run();
+    }
   }
 
   void Backward(const void* const* pairwise, const void* grad_x,
@@ -96,6 +104,8 @@ class Solution : public densegcrf_solution {
     };
     if constexpr (kFactored) {
       run(/*accumulate=*/false);
+    } else if constexpr (kSparse) {
+      run(shape_.confident ? static_cast<T*>(grad_pairwise[1]) : nullptr);
     } else {
       run();
     }
@@ -108,6 +118,7 @@ class Solution : public densegcrf_solution {
  private:
   using ShapeType = typename Solver<Backend>::ShapeType;
   static constexpr bool kFactored = std::is_same_v<ShapeType, FactoredShape>;
+  static constexpr bool kSparse = std::is_same_v<ShapeType, SparseShape>;
 
   // A list of arrays, as the solver takes it.
   template <typename U, typename Pointer>

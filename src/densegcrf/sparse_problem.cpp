@@ -13,7 +13,12 @@ void Validate(const SparseShape& shape, Index channels) {
               shape.width > 0,
           "L, H and W must each be at least 1, but they are ", shape.labels,
           ", ", shape.height, " and ", shape.width, ".");
-  Require(!shape.potts || shape.labels > 1,
+  Require(shape.potts || !shape.confident,
+          "a confidence needs one weight for each edge. Set potts to true.");
+  Require(!shape.confident || shape.pixels() <= 1 << 26, "an image has ",
+          shape.pixels(), " pixels, and with a confidence the limit is ",
+          1 << 26, ". Use a smaller grid.");
+  Require(!shape.potts || shape.confident || shape.labels > 1,
           "Potts weights act between different labels, so with L = 1 they "
           "would couple nothing. Use the general variant: leave out potts.");
   const double labels = shape.labels;
@@ -27,6 +32,18 @@ void Validate(const SparseShape& shape, Index channels) {
           shape.potts ? "" : " * L * L", ", with ", shape.neighbors,
           " neighbors and L = ", shape.labels, "), but they have ", channels,
           ". Change their number, or the options neighbors and potts.");
+}
+
+void RequireUsableConfidence(bool good, int image) {
+  Require(good, "the confidences of image ", image,
+          " hold NaN, infinity, zero or a negative number. Each must be "
+          "positive: add a floor, such as 0.001.");
+}
+
+void RequireSmoothingWeights(bool good, int image) {
+  Require(good, "the weights of image ", image,
+          " hold a negative number. With a confidence they can only smooth: "
+          "pass them through exp or softplus.");
 }
 
 }  // namespace densegcrf

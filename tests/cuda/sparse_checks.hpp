@@ -123,7 +123,53 @@ void CompareSparse(int batch, const Layout& layout, double scale) {
          line);
 }
 
+// The answers are drawn, and the right-hand sides are made from them.
+void CheckConfidence(const Layout& layout, double scale) {
+  SparseCase<double> test(2, layout, scale);
+  const int pixels = layout.pixels(), size = layout.labels * pixels;
+  const int count = layout.channels() * pixels;
+  Array<double> c(2 * pixels), by_c(2 * pixels);
+  for (double& w : test.a.host) w = std::fabs(w);
+  for (double& value : c.host) value = std::exp(test.normal(test.random));
+  const Wide x(test.b.host.begin(), test.b.host.end());
+  const Wide g(test.g.host.begin(), test.g.host.end());
+  Wide db(x.size()), dw(2 * count), dc(2 * pixels);
+  for (int first = 0; first < 2 * size; first += pixels) {
+    const int image = first / size;
+    const double* weights = &test.a.host[image * count];
+    Wide pull_x(pixels), pull_g(pixels);
+    // The general variant's entries for one label, with the sign that smooths.
+    ForEachEntry({layout.neighbors, false, 1, layout.height, layout.width},
+                 weights, [&](int w, int i, int j, long double) {
+                   const int sign = i == j ? 1 : -1;
+                   pull_x[i] += sign * weights[w] * x[first + j];
+                   pull_g[i] += sign * weights[w] * g[first + j];
+                   dw[image * count + w] -= sign * g[first + i] * x[first + j];
+                 });
+    for (int p = 0, i = first; p < pixels; ++p, ++i) {
+      const double own = c.host[image * pixels + p];
+      test.b.host[i] = kLambda * x[i] + pull_x[p] / own;
+      test.g.host[i] = kLambda * own * g[i] + pull_g[p];
+      db[i] = own * g[i];
+      dc[image * pixels + p] += g[i] * (test.b.host[i] - kLambda * x[i]);
+    }
+  }
+  test.inputs[1] = c.Upload();
+  test.gradients[1] = by_c.device.data();
+  if (test.Forward() || test.Backward())
+    return Report(false, densegcrf_last_error());
+  Report(test.x.ErrorFrom(x) < 1e-9 && test.db.ErrorFrom(db) < 1e-9 &&
+             test.da.ErrorFrom(dw) < 1e-8 && by_c.ErrorFrom(dc) < 1e-8,
+         "confidences, neighbors=" + std::to_string(layout.neighbors));
+  c.host.back() = 0;
+  c.Upload();
+  ExpectError(test.Forward(), "confidences of image 1");
+}
+
 void CheckSparse(bool full) {
+  CheckConfidence({4, true, 2, 2, 3}, 10);
+  CheckConfidence({12, true, 3, 3, 4}, 0.01);
+  if (full) CheckConfidence({8, true, 21, 41, 41}, 100);
   for (const bool potts : {false, true}) {
     CompareSparse<float>(1, {12, potts, 2, 1, 3}, 1e4);
     CompareSparse<float>(1, {12, potts, 3, 9, 11}, 0.01);  // Several blocks.

@@ -16,7 +16,7 @@ def norms():
     return [
         float(np.linalg.norm(array))
         for trial in range(48)
-        for kind in (dense, sparse, cut)
+        for kind in (dense, sparse, cut, confident, factored)
         for array in kind(random, trial)
     ]
 
@@ -46,6 +46,28 @@ def sparse(random, trial):
     weights = weights.astype(unary.dtype) / 20
     solution = densegcrf.solve_sparse(unary, weights, neighbors=neighbors, potts=potts)
     return solution.x, *solution.backward(np.flip(unary))
+
+
+def confident(random, trial):
+    batch, _, *grid = scores(random, trial).shape
+    neighbors, dtype = (4, 8, 12)[trial % 3], "fd"[trial % 2]
+    unary = random.standard_normal((batch, (1, 3, 7, 17)[trial // 3 % 4], *grid)).astype(dtype)
+    weights = 10 ** random.uniform(-3, 3, (batch, neighbors // 2, *grid)).astype(dtype)
+    weights *= random.random(weights.shape) < (0.5, 1)[trial // 24]
+    confidence = 10 ** random.uniform(-2, 0, (batch, 1, *grid)).astype(dtype)
+    solution = densegcrf.solve_sparse(unary, weights, 1, neighbors, True, confidence=confidence)
+    return solution.x, *solution.backward(np.flip(unary))
+
+
+def factored(random, trial):
+    unary, (channels, dimension) = scores(random, trial), random.integers(1, 40, 2)
+    batch, labels, *grid = unary.shape
+    features = random.standard_normal((batch, channels, *grid)).astype(unary.dtype)
+    both = random.standard_normal((dimension * labels, channels + 1)).astype(unary.dtype)
+    both *= ((0.01, 1, 1e3, 1e6)[trial // 12] / unary[0].size / channels) ** 0.5
+    bias = both[:, 0] if trial % 3 else None
+    solution = densegcrf.solve_factored(unary, features, both[:, 1:], bias)
+    return [each for each in (solution.x, *solution.backward(np.flip(unary))) if each is not None]
 
 
 def cut(random, trial):

@@ -5,7 +5,7 @@ import pytest
 
 import crf_nets
 from crf_nets import run, worst
-from sparse_reference import KINDS, VARIANTS, dense, problem
+from sparse_reference import KINDS, VARIANTS, confident_problem, dense, problem, with_confidence
 
 both_models = pytest.mark.parametrize("potts", [False, True])
 
@@ -64,6 +64,42 @@ def test_propagate_down(make_net, potts, wanted):
 def test_a_bad_net_is_an_exception(make_net, changes, message):
     with pytest.raises(ValueError, match=f"^SparseGCRF layer 'crf': .*{message}"):
         make_net(net_text(**changes))
+
+
+def confident_net(make_net, arrays, top="scores", options="potts: true lambda: 0.5"):
+    names = ("unary", "weights", "confidence")
+    shapes = "".join(f"shape {{ dim: {list(array.shape)} }}" for array in arrays[:3])
+    tops, bottoms = ("".join(f'{key}: "{name}" ' for name in names) for key in ("top", "bottom"))
+    net = make_net(
+        f"""force_backward: true
+        layer {{ name: "in" type: "Input" {tops} input_param {{ {shapes} }} }}
+        layer {{ name: "crf" type: "SparseGCRF" {bottoms} top: "{top}"
+                 python_param {{ param_str: "{options}" }} }}"""
+    )
+    for name, array in zip(names, arrays):
+        net.blobs[name].data[...] = array
+    return net, names
+
+
+@pytest.mark.parametrize("top", ["scores", "unary"])
+def test_a_third_bottom_is_the_confidence(make_net, top):
+    arrays = confident_problem((2, 3, 9, 14), scale=1e4)
+    net, names = confident_net(make_net, arrays, top)
+    x = net.forward()[top].copy()
+    net.blobs[top].diff[...] = arrays[3]
+    net.backward()
+    found = [x, *(net.blobs[name].diff for name in names)]
+    assert worst(found, with_confidence(*arrays, 0.5)) < 1e-5
+
+
+def test_a_bad_confidence_is_an_exception(make_net):
+    unary, weights, confidence, _ = confident_problem((2, 3, 4, 5))
+    with pytest.raises(ValueError, match=r"'crf': .*confidence n x 1 x H x W.*2 x 3 x 4 x 5"):
+        confident_net(make_net, (unary, weights, unary))
+    with pytest.raises(ValueError, match=r"'crf': .*Set potts"):
+        confident_net(make_net, (unary, weights, confidence), options="")
+    with pytest.raises(ValueError, match="'crf': the confidences of image 0"):
+        confident_net(make_net, (unary, weights, -confidence))[0].forward()
 
 
 @both_models

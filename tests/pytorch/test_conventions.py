@@ -17,6 +17,7 @@ OPERATORS = {
     "dense": ("dense_gcrf", 0.7, "auto", None, 100),
     "factored": ("factored_gcrf", 0.7, True),
     "potts": ("sparse_gcrf", 0.7, 12, True, None, 100),
+    "confident": ("confident_gcrf", 0.7, 4, True, None, 100),
 }
 
 
@@ -106,6 +107,8 @@ def test_a_trace_is_right_at_another_shape(kind):
 @every_kind
 def test_gradients_for_each_sample(route, kind):
     function, tensors = case(kind, 3)
+    if kind == "confident":  # The samples share one confidence.
+        tensors[2] = tensors[2][:1]
 
     def loss(unary, second, *shared):
         return function(unary[None], second[None], *shared).sin().sum()
@@ -118,9 +121,10 @@ def test_gradients_for_each_sample(route, kind):
         assert_agree([gradient[index] for gradient in found], expected)
 
 
-def test_compiled_gradients_for_each_sample():
-    unary, *pairwise = (tensor.detach() for tensor in inputs("potts"))
-    gradients = func.vmap(func.grad(lambda b: FUNCTIONS["potts"](b, *pairwise).sin().sum()))
+@pytest.mark.parametrize("kind", ["potts", "confident"])
+def test_compiled_gradients_for_each_sample(kind):
+    unary, *pairwise = (tensor.detach() for tensor in inputs(kind))
+    gradients = func.vmap(func.grad(lambda b: FUNCTIONS[kind](b, *pairwise).sin().sum()))
     compiled = torch.compile(gradients, fullgraph=True, backend="aot_eager")
     both = torch.stack([unary, 2 * unary])
     assert error(compiled(both), gradients(both)) < 1e-6

@@ -59,6 +59,11 @@ def test_functions(kind):
         second[1, :, 0, 0] = 1e15  # Beyond what float64 can solve.
         x = run(unary, second, *rest)
         assert x[0].isfinite().all() and x[1].isnan().all()
+        if kind == "confident":
+            unary, weights, confidence = drawn((3, 4, 5), 1)
+            weights[0, 0, 0, 0], confidence = -1, confidence.index_fill(0, torch.tensor(1), 0)
+            x = run(unary, weights, confidence)
+            assert x[:2].isnan().all() and x[2].isfinite().all()
 
 
 def test_the_general_sparse_variant_runs_but_refuses_to_train():

@@ -65,6 +65,39 @@ def test_sparse(route, neighbors, potts, shape, scale, kind):
     assert_agree(passes(function, tensors, grad_x), expected)
 
 
+@pytest.mark.parametrize("neighbors", [4, 8, 12])
+@pytest.mark.parametrize(("shape", "scale"), [((2, 3, 4, 5), 1), ((1, 1, 5, 3), 1e4)])
+def test_sparse_with_a_confidence(route, neighbors, shape, scale):
+    *tensors, grad_x = arrays = sparse_reference.confident_problem(shape, neighbors, scale, "holes")
+
+    def function(unary, weights, confidence):
+        return sparse_gcrf(unary, weights, 0.7, neighbors, True, confidence=confidence)
+
+    assert_agree(passes(function, tensors, grad_x), sparse_reference.with_confidence(*arrays, 0.7))
+
+
+def test_the_gradient_by_the_confidence_alone(route):
+    unary, weights, confidence = tensors = inputs("confident")
+    x = FUNCTIONS["confident"](unary.detach(), weights.detach(), confidence)
+    (found,) = torch.autograd.grad(x, confidence, x.detach().cos())
+    assert error(found, passes(FUNCTIONS["confident"], tensors)[3]) < 1e-6
+
+
+def test_refusals_of_confidences(route):
+    unary, weights, confidence = inputs("confident")
+    for message, tensors in [
+        ("positive", (weights, 0 * confidence)),
+        ("NaN", (weights, confidence * torch.nan)),
+        ("infinity", (weights, confidence / 0)),
+        ("negative", (-weights, confidence)),
+        ("confidence n x 1 x H x W", (weights, confidence[:1])),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            FUNCTIONS["confident"](unary, *tensors)
+    with pytest.raises(ValueError, match="Set potts"):
+        sparse_gcrf(unary, weights, confidence=confidence)
+
+
 @pytest.mark.parametrize("kind", FUNCTIONS)
 def test_the_formulas_agree_with_the_core(request, kind):
     tensors = inputs(kind, 3, 17, 12)
@@ -122,7 +155,10 @@ def test_an_empty_batch_and_zeros(route, kind):
     assert x.shape == (0, 3, 4, 5) and not any(gradient.any() for gradient in gradients)
     unary, *pairwise = inputs(kind)
     assert not any(t.any() for t in passes(FUNCTIONS[kind], [0 * unary, *pairwise], 0 * unary))
-    assert error(FUNCTIONS[kind](unary, *(0 * tensor for tensor in pairwise)), unary / 0.7) < 1e-6
+    zeros = [0 * tensor for tensor in pairwise]
+    if kind == "confident":
+        zeros[1] = pairwise[1]
+    assert error(FUNCTIONS[kind](unary, *zeros), unary / 0.7) < 1e-6
 
 
 @pytest.mark.parametrize("kind", KINDS)

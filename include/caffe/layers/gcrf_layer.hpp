@@ -49,12 +49,16 @@ class GCRFLayer : public Layer<Dtype> {
   // Counts the blobs, parses the options, and takes those that all layers have.
   template <typename Message>
   Message ReadOptions(const Blobs& bottom, const Blobs& top,
-                      const std::string& pairwise) {
-    if (bottom.size() != 2 || top.size() != 1) {
-      throw std::invalid_argument("give it two bottoms (unary, then " +
-                                  pairwise + ") and one top, not " +
-                                  std::to_string(bottom.size()) + " and " +
-                                  std::to_string(top.size()) + ".");
+                      const std::string& pairwise,
+                      const std::string& optional = "") {
+    const std::size_t most = optional.empty() ? 2 : 3;
+    if (bottom.size() < 2 || bottom.size() > most || top.size() != 1) {
+      throw std::invalid_argument(
+          "give it two bottoms (unary, then " + pairwise +
+          ") and one top, not " + std::to_string(bottom.size()) + " and " +
+          std::to_string(top.size()) + "." +
+          (optional.empty() ? ""
+                            : " A third bottom may give " + optional + "."));
     }
     Message parsed;
     ParseLayerOptions(this->layer_param_, &parsed);
@@ -100,26 +104,32 @@ class GCRFLayer : public Layer<Dtype> {
     });
   }
 
-  // The passes of a layer without parameters, wherever the back end runs.
-  template <typename Solver, typename Backend>
+  // The passes of a layer without parameters, wherever the back end runs. The
+  // `third` bottom, if the solver takes one, may be null.
+  template <typename Solver, typename Backend, typename... Third>
   void RunForward(Solver& solver, Backend& backend, const Blobs& bottom,
-                  const Blobs& top) {
+                  const Blobs& top, Third*... third) {
     using In = BlobMemory<Dtype, Backend::kOnHost>;
     GuardForward(top, [&] {
       solver.Forward(backend, options_, ShapeOf(bottom), In::Data(bottom[0]),
-                     In::Data(bottom[1]), In::MutableData(top[0]));
+                     In::Data(bottom[1]), In::MutableData(top[0]),
+                     In::Data(third)...);
     });
   }
 
-  template <typename Solver, typename Backend>
+  template <typename Solver, typename Backend, typename... Third>
   void RunBackward(Solver& solver, Backend& backend, const Blobs& top,
-                   const vector<bool>& propagate_down, const Blobs& bottom) {
+                   const vector<bool>& propagate_down, const Blobs& bottom,
+                   Third*... third) {
     using In = BlobMemory<Dtype, Backend::kOnHost>;
-    GuardBackward(top, bottom, propagate_down[0] || propagate_down[1], [&] {
+    const bool wanted =
+        propagate_down[0] || propagate_down[1] || propagate_down.back();
+    GuardBackward(top, bottom, wanted, [&] {
       solver.Backward(backend, ShapeOf(bottom), In::Data(bottom[1]),
                       In::Diff(top[0]),
                       In::MutableDiff(bottom[0], propagate_down[0]),
-                      In::MutableDiff(bottom[1], propagate_down[1]));
+                      In::MutableDiff(bottom[1], propagate_down[1]),
+                      In::MutableDiff(third, propagate_down.back())...);
     });
   }
 

@@ -17,7 +17,9 @@ namespace caffe {
  * bottom[0]  unary scores B,  n x L x H x W
  * bottom[1]  weights,         n x (K*L*L) x H x W, with channel (k*L + l)*L + m
  *                             and K = neighbors / 2; for Potts, n x K x H x W
- * top[0]     scores x,        n x L x H x W; may be bottom[0]
+ * bottom[2]  confidence C,    n x 1 x H x W; optional, for Potts. Each label
+ * then solves (lambda C + Laplacian(weights)) x = C B top[0]     scores x, n x
+ * L x H x W; may be bottom[0]
  *
  * The options are in densegcrf.proto.
  */
@@ -51,6 +53,10 @@ class SparseGCRFLayer : public GCRFLayer<Dtype, densegcrf::SparseShape> {
 
   densegcrf::SparseShape ShapeOf(
       const vector<Blob<Dtype>*>& bottom) const override;
+
+  static Blob<Dtype>* Confidence(const vector<Blob<Dtype>*>& bottom) {
+    return bottom.size() > 2 ? bottom[2] : nullptr;
+  }
 
   int neighbors_ = 4;
   bool potts_ = false;

@@ -9,7 +9,8 @@
 #include <functional>
 
 #include "densegcrf/backend.hpp"
-#include "densegcrf/cpu/host_buffer.hpp"
+#include "densegcrf/cpu/huge_pages.hpp"
+#include "densegcrf/cpu/multigrid.hpp"
 #include "densegcrf/sparse/problem.hpp"
 
 namespace densegcrf {
@@ -45,7 +46,8 @@ class CpuSparseBackend {
  public:
   using Scalar = T;
   template <typename U>
-  using Buffer = HostBuffer<U>;
+  using Buffer = HugeBuffer<U>;
+  using LaplacianSolver = Multigrid<T>;
   static constexpr bool kOnHost = true;
   static constexpr int kStepsPerCheck = 1;
 
@@ -53,8 +55,8 @@ class CpuSparseBackend {
   int Prepare(const SparseShape& shape);
 
   // Calls run(backend, worker, task) for each task, starting them in order. No
-  // worker has two at once. The operations below are for use inside `run`,
-  // which must not throw.
+  // worker has two at once. The operations below are for use inside `run`.
+  // If tasks throw, the first one's exception is thrown once all have ended.
   template <typename Function>
   void ForEachTask(Index count, const Function& run) {
     RunTasks(count, std::cref(run));

@@ -5,6 +5,7 @@
 
 #include "densegcrf/backend.hpp"
 #include "densegcrf/cuda/support.cuh"
+#include "densegcrf/sparse/laplacian.hpp"
 #include "densegcrf/sparse/problem.hpp"
 
 namespace densegcrf {
@@ -32,6 +33,7 @@ template <typename T>
 class CudaSparseBackend : public CudaQueue {
  public:
   using Scalar = T;
+  using LaplacianSolver = DiagonalSolver<CudaSparseBackend, T>;
   using CudaQueue::CudaQueue;
 
   int Prepare(const SparseShape&) {

@@ -61,7 +61,7 @@ class SparseGeneral {
                         solution);
   }
 
-  void Write(Backend& backend, const double* solution, T* out) const {
+  void Write(Backend& backend, int, const double* solution, T* out) const {
     backend.ForEach(shape_.size(), ScaledCopy<double, T>{1, solution, out});
   }
 

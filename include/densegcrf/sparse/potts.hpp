@@ -71,6 +71,19 @@ struct AddDegrees {
   }
 };
 
+inline Index WholeLines(Index count) { return (count + 15) / 16 * 16; }
+
+// Copies direction k's weights behind a margin, and adds them to the degrees.
+template <typename Backend, typename T>
+void TakeEdges(Backend& backend, const Grid& grid, int k, Index margin,
+               const T* weights, T* edges, T* degree) {
+  const Index pixels = grid.pixels();
+  backend.ForEach(margin, Zero<T>{edges - margin});
+  backend.ForEach(pixels, ScaledCopy<T, T>{1, weights + k * pixels, edges});
+  ZeroOutside(backend, grid, k, edges);
+  backend.ForEach(pixels, AddDegrees<T>{edges, grid.Offset(k), degree});
+}
+
 // Entries of own * b + shared * mean.
 template <typename T, bool kStacked>
 struct PottsRightHandSide {
@@ -138,12 +151,7 @@ class SparsePotts {
     T* degree = Inverse(image, true);
     backend.ForEach(pixels_, Zero<T>{degree});
     for (int k = 0; k < grid_.directions; ++k) {
-      T* edges = Edges(image, k);
-      backend.ForEach(margin_, Zero<T>{edges - margin_});
-      backend.ForEach(pixels_,
-                      ScaledCopy<T, T>{1, weights + k * pixels_, edges});
-      ZeroOutside(backend, grid_, k, edges);
-      backend.ForEach(pixels_, AddDegrees<T>{edges, grid_.Offset(k), degree});
+      TakeEdges(backend, grid_, k, margin_, weights, Edges(image, k), degree);
     }
     const auto precondition = [&](bool mean) {
       return solver.Precondition(backend, pixels_, std::fabs(Scale(mean)),
@@ -169,7 +177,7 @@ class SparsePotts {
     return (this->*solve)(backend, solver, image, system, b, solution);
   }
 
-  void Write(Backend& backend, const double* solution, T* out) const {
+  void Write(Backend& backend, int, const double* solution, T* out) const {
     const Index size = stack() * pixels_;
     for (Index first = 0; first < shape_.size(); first += size) {
       backend.ForEach(size, AddMean<T, kStacked>{solution + pixels_ + first,
@@ -199,7 +207,6 @@ class SparsePotts {
  private:
   static constexpr bool kStacked = !Backend::kOnHost;
 
-  static Index WholeLines(Index count) { return (count + 15) / 16 * 16; }
   int stack() const { return kStacked ? shape_.labels : 1; }
   double Scale(bool mean) const {
     return (mean ? shape_.labels - 1 : -1) / options_.lambda;

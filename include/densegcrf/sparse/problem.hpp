@@ -67,6 +67,7 @@ struct SparseShape {
   int batch = 0, labels = 0, height = 0, width = 0;
   int neighbors = 4;
   bool potts = false;
+  bool confident = false;  // Each pixel has a confidence.
 
   Grid grid() const { return {height, width, neighbors / 2}; }
   // These count within one image.
@@ -80,7 +81,8 @@ struct SparseShape {
   bool operator==(const SparseShape& other) const {
     return batch == other.batch && labels == other.labels &&
            height == other.height && width == other.width &&
-           neighbors == other.neighbors && potts == other.potts;
+           neighbors == other.neighbors && potts == other.potts &&
+           confident == other.confident;
   }
 };
 
@@ -93,9 +95,26 @@ struct Blocks {
   Grid grid;
 };
 
+// H = ground_scale diag(confidence) + scale Laplacian(edges), with no
+// eigenvalue below 1. The edges are a plane for each direction, `stride` apart,
+// with zeros wherever there is no edge, and in a margin before each plane.
+template <typename T>
+struct ScreenedLaplacian {
+  Grid grid;
+  const T* edges;
+  Index stride;
+  double scale;
+  const T* confidence;
+  double ground_scale;
+  const T* inverse;  // Of H's diagonal.
+};
+
 // Throws std::invalid_argument, with the cause and the remedy, unless the shape
 // can be solved with weights that have this many channels.
 void Validate(const SparseShape& shape, Index channels);
+// These throw it too, unless the image's values are `good`.
+void RequireUsableConfidence(bool good, int image);
+void RequireSmoothingWeights(bool good, int image);
 
 }  // namespace densegcrf
 

@@ -6,7 +6,8 @@
 // Solutions are kept in double, because dw is made of differences between
 // neighbours, which large weights make small.
 //
-// A variant, general or Potts, works on one image at a time, and has:
+// A variant, general, Potts or confident, works on one image at a time, and
+// has:
 //
 //     systems(), solution_size()   how many systems, and unknowns in all
 //     Reserve()                    makes a solver ready for any of them
@@ -25,6 +26,7 @@
 #include <limits>
 #include <vector>
 
+#include "densegcrf/sparse/confident.hpp"
 #include "densegcrf/sparse/general.hpp"
 #include "densegcrf/sparse/potts.hpp"
 
@@ -66,29 +68,34 @@ class SparseSolver {
 
   // unary and x are batch x L x H x W, and may be the same array. weights is
   // batch x channels x H x W, and Validate() must have passed their shape.
+  // confidence is batch x 1 x H x W, if the shape has one.
   // Throws as ThrowIfFailed() does.
   void Forward(Backend& backend, const Options& options,
-               const SparseShape& shape, const T* unary, const T* weights,
-               T* x) {
+               const SparseShape& shape, const T* unary, const T* weights, T* x,
+               const T* confidence = nullptr) {
     solved_ = false;
     Validate(options);
     shape_ = shape;
     hashes_.resize(shape.batch);
-    WithVariant([&](auto& variant) {
+    confident_.Begin(Pass::kForward, confidence);
+    WithVariant([&](auto& variant, auto& solvers) {
       variant.Reshape(shape, options);
-      Solve(backend, variant, Pass::kForward, weights, unary, x, nullptr);
+      Solve(backend, variant, solvers, Pass::kForward, weights, unary, x,
+            nullptr, nullptr);
     });
     solved_ = true;
   }
 
   // The gradients for the last Forward(), whose weights must be unchanged.
-  // Either may be null, and grad_unary may be grad_x.
+  // Any may be null, and grad_unary may be grad_x.
   void Backward(Backend& backend, const SparseShape& shape, const T* weights,
-                const T* grad_x, T* grad_unary, T* grad_weights) {
+                const T* grad_x, T* grad_unary, T* grad_weights,
+                T* grad_confidence = nullptr) {
     RequireSolution(solved_ && shape == shape_);
-    WithVariant([&](auto& variant) {
-      Solve(backend, variant, Pass::kBackward, weights, grad_x, grad_unary,
-            grad_weights);
+    confident_.Begin(Pass::kBackward, nullptr);
+    WithVariant([&](auto& variant, auto& solvers) {
+      Solve(backend, variant, solvers, Pass::kBackward, weights, grad_x,
+            grad_unary, grad_weights, grad_confidence);
     });
   }
 
@@ -105,12 +112,15 @@ class SparseSolver {
 
   template <typename Function>
   void WithVariant(const Function& function) {
-    shape_.potts ? function(potts_) : function(general_);
+    if (shape_.confident) return function(confident_, confident_solvers_);
+    shape_.potts ? function(potts_, solvers_) : function(general_, solvers_);
   }
 
   template <typename Variant>
-  void Solve(Backend& backend, Variant& variant, Pass pass, const T* weights,
-             const T* b, T* out, T* grad_weights) {
+  void Solve(Backend& backend, Variant& variant,
+             std::vector<typename Variant::Solver>& solvers, Pass pass,
+             const T* weights, const T* b, T* out, T* grad_weights,
+             T* grad_confidence) {
     Solutions& solutions = pass == Pass::kForward ? forward_ : backward_;
     std::vector<Summary>& summaries = solutions.summaries;
     const Index batch = shape_.batch, size = shape_.size();
@@ -120,29 +130,30 @@ class SparseSolver {
     summaries.resize(batch);
     system_summaries_.resize(batch * systems);
     const std::size_t workers = backend.Prepare(shape_);
-    if (solvers_.size() < workers) solvers_.resize(workers);
-    for (std::size_t i = 0; i < workers; ++i) variant.Reserve(solvers_[i]);
+    if (solvers.size() < workers) solvers.resize(workers);
+    for (std::size_t i = 0; i < workers; ++i) variant.Reserve(solvers[i]);
 
     backend.ForEachTask(batch, [&](Backend& worker, int number, Index image) {
-      summaries[image] = {TakeWeights(worker, variant, solvers_[number], pass,
+      summaries[image] = {TakeWeights(worker, variant, solvers[number], pass,
                                       image, weights + image * count)};
       variant.TakeRightHandSide(worker, image, b + image * size);
     });
     ThrowIfFailed(summaries, pass, Model::kSparse);
 
-    backend.ForEachTask(
-        batch * systems, [&](Backend& worker, int number, Index task) {
-          const Index image = task % batch;
-          system_summaries_[task] =
-              variant.Solve(worker, solvers_[number], image, task / batch,
-                            weights + image * count, b + image * size,
-                            solutions.x.data() + image * unknowns);
-        });
+    backend.ForEachTask(batch * systems, [&](Backend& worker, int number,
+                                             Index task) {
+      const Index image = task % batch;
+      system_summaries_[task] = variant.Solve(
+          worker, solvers[number], image, task / batch, weights + image * count,
+          b + image * size, solutions.x.data() + image * unknowns);
+    });
     for (Index task = 0; task < batch * systems; ++task) {
       Merge(system_summaries_[task], &summaries[task % batch]);
     }
     for (Index image = 0; image < batch; ++image) {
-      CheckRange(grad_weights ? forward_.summaries[image].x_norm : 0,
+      CheckRange(grad_weights || grad_confidence
+                     ? forward_.summaries[image].x_norm
+                     : 0,
                  &summaries[image]);
     }
     ThrowIfFailed(summaries, pass, Model::kSparse);
@@ -155,8 +166,13 @@ class SparseSolver {
         variant.Differentiate(worker, image, part, weights + image * count,
                               forward_.x.data() + image * unknowns, solution,
                               grad_weights + image * count);
-      } else if (out) {
-        variant.Write(worker, solution, out + image * size);
+        return;
+      }
+      if (out) variant.Write(worker, image, solution, out + image * size);
+      if (grad_confidence) {
+        confident_.DifferentiateConfidence(
+            worker, image, forward_.x.data() + image * unknowns, solution,
+            grad_confidence + image * shape_.pixels());
       }
     });
   }
@@ -164,7 +180,7 @@ class SparseSolver {
   // The forward pass records the weights' hash, and the backward pass compares.
   template <typename Variant>
   Status TakeWeights(Backend& backend, Variant& variant,
-                     SparseSystemSolver<Backend>& solver, Pass pass, int image,
+                     typename Variant::Solver& solver, Pass pass, int image,
                      const T* weights) {
     const Sums sums = solver.template Total<std::uint32_t>(
         backend, shape_.weights(), HashWeights<T>{weights});
@@ -207,7 +223,10 @@ class SparseSolver {
   bool solved_ = false;
   SparseGeneral<Backend> general_;
   SparsePotts<Backend> potts_;
-  std::vector<SparseSystemSolver<Backend>> solvers_;  // One for each worker.
+  SparseConfident<Backend> confident_;
+  // One for each worker.
+  std::vector<SparseSystemSolver<Backend>> solvers_;
+  std::vector<typename SparseConfident<Backend>::Solver> confident_solvers_;
   std::vector<Summary> system_summaries_;
   std::vector<double> hashes_;
   Solutions forward_, backward_;

@@ -62,14 +62,15 @@ struct StoreProduct {
 };
 
 // Stores gap = scale b - H x, and sums the squares of gap, x and diag(H) x.
-template <typename RightHandSide, typename Product, typename Array>
+template <typename RightHandSide, typename Product, typename Array,
+          typename Gap = double>
 struct StoreGap {
   double scale;
   RightHandSide b;
   Product product;
   Array inverse;
   const double* x;
-  double* gap;
+  Gap* gap;
   DENSEGCRF_ELEMENTWISE void operator()(Index i, double& gap_squared,
                                         double& x_squared,
                                         double& terms_squared) const {
@@ -78,21 +79,24 @@ struct StoreGap {
     gap_squared += value * value;
     x_squared += x[i] * x[i];
     terms_squared += term * term;
-    gap[i] = value;
+    gap[i] = static_cast<Gap>(value);
   }
 };
 
-// One thread's scratch memory, and the solve that uses it.
-template <typename Backend>
-class SparseSystemSolver {
- public:
-  using T = typename Backend::Scalar;
+// Rounding x to double leaves a gap of about epsilon |diag(H) x|, so large
+// weights raise the default tolerance, though never beyond 1e-5.
+template <typename T>
+double SparseTolerance(const Options& options, double stiffness_squared) {
+  if (options.tolerance > 0) return options.tolerance;
+  const double floor =
+      2 * std::numeric_limits<double>::epsilon() * std::sqrt(stiffness_squared);
+  return std::clamp(floor, ToleranceFor<T>(options), 1e-5);
+}
 
-  void Reserve(Index size, Index margin) {
-    cg_.Reserve(size, margin);
-    step_.Reserve(size);
-    sums_.Reserve(1);
-  }
+template <typename Backend>
+class Totals {
+ public:
+  void ReserveSums() { sums_.Reserve(1); }
 
   // The backend's Sum(), brought to the host.
   template <typename V, typename Function>
@@ -101,12 +105,29 @@ class SparseSystemSolver {
     return backend.Read(sums_.data());
   }
 
+ private:
+  typename Backend::template Buffer<Sums> sums_;
+};
+
+// One thread's scratch memory, and the solve that uses it.
+template <typename Backend>
+class SparseSystemSolver : public Totals<Backend> {
+ public:
+  using T = typename Backend::Scalar;
+
+  void Reserve(Index size, Index margin) {
+    cg_.Reserve(size, margin);
+    step_.Reserve(size);
+    this->ReserveSums();
+  }
+
   // Sets the reciprocals of H's diagonal, from each row's sum of |w|. `inverse`
   // may be `degree`. False if H is hopelessly stiff.
   bool Precondition(Backend& backend, Index size, double scale, const T* degree,
                     T* inverse) {
     const InvertDiagonal<T> invert{scale, degree, inverse};
-    return Total<double>(backend, size, invert).first <= kMaxStiffness * size;
+    return this->template Total<double>(backend, size, invert).first <=
+           kMaxStiffness * size;
   }
 
   // multiply(v, scratch), for v in T or in double, returns a function that
@@ -117,13 +138,15 @@ class SparseSystemSolver {
                 double* x) {
     double* gap = cg_.gap();
     const double magnitude =
-        Total<double>(backend, size, StoreRightHandSide<RightHandSide>{b, gap})
+        this->template Total<double>(backend, size,
+                                     StoreRightHandSide<RightHandSide>{b, gap})
             .first;
     if (!std::isfinite(magnitude)) return {Status::kNonFiniteRightHandSide};
     // In this unit, no square overflows or vanishes.
     const double unit = std::max(magnitude, 1e-300);
-    const double b_norm =
-        std::sqrt(Total<double>(backend, size, Normalize{1 / unit, gap}).first);
+    const double b_norm = std::sqrt(
+        this->template Total<double>(backend, size, Normalize{1 / unit, gap})
+            .first);
 
     const auto apply = [&](const T* p, T* hp, Sums* curvature) {
       auto product = multiply(p, hp);
@@ -132,12 +155,12 @@ class SparseSystemSolver {
     };
     const auto measure = [&](int) {
       auto product = multiply(cg_.x(), gap);
-      const Sums sums =
-          Total<double>(backend, size,
-                        StoreGap<RightHandSide, decltype(product), Array>{
-                            1 / unit, b, product, inverse, cg_.x(), gap});
+      const Sums sums = this->template Total<double>(
+          backend, size,
+          StoreGap<RightHandSide, decltype(product), Array>{
+              1 / unit, b, product, inverse, cg_.x(), gap});
       return Measurement{std::sqrt(sums.first), std::sqrt(sums.second),
-                         Tolerance(options, sums.third / sums.second)};
+                         SparseTolerance<T>(options, sums.third / sums.second)};
     };
     Summary summary =
         cg_.Solve(backend, size, b_norm, apply, Jacobi<T, Array>{inverse},
@@ -153,20 +176,8 @@ class SparseSystemSolver {
   }
 
  private:
-  // Rounding x to double leaves a gap of about epsilon |diag(H) x|, so large
-  // weights raise the default tolerance, though never beyond this.
-  static constexpr double kLoosestDefault = 1e-5;
-
-  static double Tolerance(const Options& options, double stiffness_squared) {
-    if (options.tolerance > 0) return options.tolerance;
-    const double floor = 2 * std::numeric_limits<double>::epsilon() *
-                         std::sqrt(stiffness_squared);
-    return std::clamp(floor, ToleranceFor<T>(options), kLoosestDefault);
-  }
-
   RestartedCg<Backend> cg_;
   typename Backend::template Buffer<T> step_;
-  typename Backend::template Buffer<Sums> sums_;
 };
 
 }  // namespace densegcrf

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from typing import NoReturn, Optional, Sequence
+from typing import Any, NoReturn, Optional, Sequence
 
 from densegcrf.core import library
 
@@ -79,6 +79,24 @@ def describe_sparse(
         tolerance=tolerance or 0,
         coupling=1,
     )
+
+
+@functools.lru_cache(maxsize=64)
+def describe_confident(
+    unary_shape: Sequence[int],
+    weights_shape: Sequence[int],
+    confidence_shape: Sequence[int],
+    *options: Any,
+) -> library.Problem:
+    """The same for the sparse model with a confidence."""
+    problem = describe_sparse(unary_shape, weights_shape, *options)
+    require_confidence_shape(unary_shape, confidence_shape)
+    return problem
+
+
+def require_confidence_shape(unary: Sequence[int], confidence: Sequence[int]) -> None:
+    if tuple(confidence) != (unary[0], 1, *unary[2:]):
+        _refuse_shapes(unary, confidence, "confidence n x 1 x H x W")
 
 
 @functools.lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from densegcrf.core.handle import describe_sparse
+from densegcrf.core.handle import describe_confident, describe_sparse
 from densegcrf.core.solution import Solution, solve_arrays
 
 if TYPE_CHECKING:
@@ -18,13 +18,14 @@ def solve_sparse(
     neighbors: int = 4,
     potts: bool = False,
     *,
+    confidence: ArrayLike | None = None,
     tolerance: float | None = None,
     max_steps: int = 10000,
 ) -> Solution:
     """Solves (S + lam I) x = B for each image, where S couples neighbouring pixels.
 
     S has the weights off its diagonal and their absolute row sums on it, so any weights can be
-    solved; docs/sparse.md has the mathematics. The result is float32 if neither input needs more,
+    solved; docs/sparse.md has the mathematics. The result is float32 if no input needs more,
     and float64 otherwise.
 
     Args:
@@ -36,6 +37,10 @@ def solve_sparse(
         neighbors: 4, 8 or 12.
         potts: The weights are n x K x H x W, and each acts between all pairs of different labels.
             Here a positive weight smooths.
+        confidence: n x 1 x H x W positive numbers C, which say how firmly each pixel keeps its
+            scores. Each label then solves (lam C + Laplacian(weights)) x = C B, in a few steps
+            however large the weights are. It needs potts, and weights that aren't negative. The
+            solution's `backward` gives the gradient by it as a third array.
         tolerance: The bound on x's relative error: by default 1e-6 in float32, and 1e-10 in
             float64.
         max_steps: The most steps of conjugate gradients to take.
@@ -49,6 +54,7 @@ def solve_sparse(
         >>> solve_sparse([[[[3.0, 0.0]]]], [[right, down]]).x.round(6).tolist()
         [[[[2.0, 1.0]]]]
     """
-    return solve_arrays(
-        unary, [weights], describe_sparse, float(lam), neighbors, potts, tolerance, max_steps
-    )
+    options = float(lam), neighbors, potts, tolerance, max_steps
+    if confidence is None:
+        return solve_arrays(unary, [weights], describe_sparse, *options)
+    return solve_arrays(unary, [weights, confidence], describe_confident, *options)

@@ -70,18 +70,21 @@ def sparse_gcrf(
     neighbors: int = 4,
     potts: bool = False,
     *,
+    confidence: Tensor | None = None,
     tolerance: float | None = None,
     max_steps: int = 10000,
 ) -> Tensor:
     """The x of `densegcrf.solve_sparse`, which describes the arguments."""
-    unary, weights = _prepared(lam, unary, weights)
+    unary, weights, confidence = _prepared(lam, unary, weights, confidence)
     if neighbors not in (4, 8, 12):  # The operator's schema would refuse a non-integer obscurely.
         raise ValueError(f"neighbors must be 4, 8 or 12, but is {neighbors!r}.")
     options = float(lam), int(neighbors), bool(potts), tolerance, max_steps
+    pairwise = [weights] if confidence is None else [weights, confidence]
     if torch.compiler.is_exporting():
         formulas.check(unary, weights, lam, tolerance, max_steps)
-        return stencil.exportable(unary, weights, *options)
-    return operators.sparse(unary, weights, *options)
+        return stencil.exportable(unary, pairwise, *options)
+    operator = operators.sparse if confidence is None else operators.confident
+    return operator(unary, *pairwise, *options)
 
 
 def _prepared(lam: float, unary: Tensor, *pairwise: Tensor | None) -> list[Any]:

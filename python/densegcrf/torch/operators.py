@@ -15,7 +15,7 @@ from typing import Any, Callable, NoReturn, Sequence
 import torch
 from torch import Tensor
 
-from densegcrf.core.handle import describe, describe_factored, describe_sparse
+from densegcrf.core.handle import describe, describe_confident, describe_factored, describe_sparse
 from densegcrf.core.library import NonFiniteGradient, Problem
 from densegcrf.torch import formulas, native
 
@@ -200,6 +200,12 @@ sparse = _register(
     "sparse_gcrf",
     f"Tensor unary, Tensor weights, float lam, int neighbors, bool potts, {_ITERATIONS}",
     _Kernels(2, describe_sparse),
+)
+confident = _register(
+    "confident_gcrf",
+    "Tensor unary, Tensor weights, Tensor confidence, float lam, int neighbors, bool potts, "
+    + _ITERATIONS,
+    _Kernels(3, describe_confident),
 )
 factored = _register(
     "factored_gcrf",

@@ -14,7 +14,7 @@ template <typename Dtype>
 void SparseGCRFLayer<Dtype>::Forward_gpu(const vector<Blob<Dtype>*>& bottom,
                                          const vector<Blob<Dtype>*>& top) {
   Gpu& gpu = Current(&gpu_);
-  this->RunForward(gpu.solver, gpu.backend, bottom, top);
+  this->RunForward(gpu.solver, gpu.backend, bottom, top, Confidence(bottom));
 }
 
 template <typename Dtype>
@@ -22,7 +22,8 @@ void SparseGCRFLayer<Dtype>::Backward_gpu(const vector<Blob<Dtype>*>& top,
                                           const vector<bool>& propagate_down,
                                           const vector<Blob<Dtype>*>& bottom) {
   Gpu& gpu = Current(&gpu_);
-  this->RunBackward(gpu.solver, gpu.backend, top, propagate_down, bottom);
+  this->RunBackward(gpu.solver, gpu.backend, top, propagate_down, bottom,
+                    Confidence(bottom));
 }
 
 INSTANTIATE_LAYER_GPU_FUNCS(SparseGCRFLayer);

@@ -2,6 +2,7 @@
 #include "kernels.hpp"
 
 #include "cholesky.hpp"
+#include "cycle.hpp"
 #include "edges.hpp"
 #include "gram.hpp"
 #include "passes.hpp"
@@ -39,6 +40,7 @@ constexpr GramKernel<float> kInt16Gram = nullptr;
 }  // namespace
 
 const Kernels DENSEGCRF_TABLE = {DENSEGCRF_TABLE_NAME,
+                                 SolveByMultigrid,
                                  kTyped<float>,
                                  kTyped<double>,
                                  ProjectAndAddGram<RealFormat<float>, float>,

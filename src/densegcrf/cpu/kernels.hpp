@@ -139,8 +139,12 @@ struct TypedKernels {
   void (*unweigh)(const Chunk<T>& w, const double* z, double* u);
 };
 
+struct Hierarchy;
+
 struct Kernels {
   const char* name;
+  int (*multigrid)(const Hierarchy& hierarchy, int lanes, float* memory,
+                   float target, int max_steps);
   TypedKernels<float> for_float;
   TypedKernels<double> for_double;
   GramKernel<float> float_gram;

@@ -1,8 +1,13 @@
 // Shares the sparse solver's work among threads.
 #include "densegcrf/cpu/sparse_backend.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
+#include <exception>
+#include <mutex>
 #include <numeric>
 
 #include "kernels.hpp"
@@ -35,6 +40,19 @@ Index BandStride(const Grid& grid, int threads) {
 }
 
 }  // namespace
+
+void AdviseHugePages([[maybe_unused]] void* data,
+                     [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t kPage = 2 << 20;
+  const auto start = reinterpret_cast<std::uintptr_t>(data);
+  const std::uintptr_t first = (start + kPage - 1) / kPage * kPage;
+  const std::uintptr_t last = (start + bytes) / kPage * kPage;
+  if (first < last) {
+    madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+  }
+#endif
+}
 
 template <typename T>
 int CpuSparseBackend<T>::Prepare(const SparseShape& shape) {
@@ -84,11 +102,22 @@ void CpuSparseBackend<T>::RunTasks(
     const std::function<void(CpuSparseBackend&, int, Index)>& run) {
   std::atomic<Index> next{0};
   const int workers = count > 1 ? workers_ : 1;
+  std::mutex mutex;
+  std::exception_ptr failure;
+  Index failed = count;
   RunParts(workers, [&](int number) {
     CpuSparseBackend worker = *this;
     worker.scratch_ += number * scratch_per_thread_;
-    for (Index task; (task = next++) < count;) run(worker, number, task);
+    for (Index task; (task = next++) < count;) {
+      try {
+        run(worker, number, task);
+      } catch (...) {
+        const std::lock_guard<std::mutex> lock(mutex);
+        if (task < failed) failed = task, failure = std::current_exception();
+      }
+    }
   });
+  if (failure) std::rethrow_exception(failure);
 }
 
 template <typename T>
