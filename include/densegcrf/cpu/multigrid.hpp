@@ -28,16 +28,25 @@ struct Links {
   float weight[4];
 };
 
+// Where a band of the image starts, among the points that the next level keeps
+// and among the others. Links join only the same band or neighbouring ones.
+struct Band {
+  int kept, other;
+};
+
 // One level, as the kernels read it. Its points are in the order of the first
 // sweep: those that the next level keeps, and then the others.
 struct LevelView {
   int size;
+  int band_count;
+  const Band* bands;  // And one more, for their end.
   // Point i's links to earlier points start at 2 i, and to later ones at
   // 2 i + 1. A link's weight is minus the matrix's entry.
   const std::uint32_t* starts;
   const Links* links;
   const float* inverse;  // Of the diagonal.
-  // What each point is interpolated from, in the next level.
+  // What each point is interpolated from, in the next level. Kept point i has
+  // one parent, at parents[i].
   const std::uint32_t* parent_starts;
   const Link* parents;
 };
@@ -56,6 +65,7 @@ struct Levels {
 
   struct Level {
     HugeBuffer<std::uint32_t> starts, parent_starts;
+    std::vector<Band> bands;
     HugeBuffer<Links> links;
     HugeBuffer<Link> parents;
     HugeBuffer<float> inverse;
@@ -78,8 +88,9 @@ class Multigrid {
     HugeBuffer<T> plane;
   };
 
-  // The most planes that Solve() takes: one for each lane of a vector.
-  static int MaxPlanes();
+  // The most planes to give Solve(): one for each lane of a vector. Narrower
+  // vectors are chosen where threads would otherwise be idle.
+  static int MaxPlanes(const SparseShape& shape);
 
   void Prepare(const ScreenedLaplacian<T>& matrix);
 

@@ -165,6 +165,7 @@ class SparseConfident {
     shape_ = shape;
     options_ = options;
     grid_ = shape.grid();
+    group_ = Rough::MaxPlanes(shape);
     pixels_ = shape.pixels();
     margin_ = WholeLines(grid_.reach());
     stride_ = WholeLines(pixels_) + 2 * margin_;
@@ -173,10 +174,10 @@ class SparseConfident {
     if (images_.size() < std::size_t(shape.batch)) images_.resize(shape.batch);
   }
 
-  int systems() const { return (shape_.labels - 1) / Rough::MaxPlanes() + 1; }
+  int systems() const { return (shape_.labels - 1) / group_ + 1; }
   Index solution_size() const { return shape_.labels * stride_; }
   void Reserve(Solver& solver) const {
-    const Index size = ((shape_.labels - 1) / systems() + 1) * pixels_;
+    const Index size = group_ * pixels_;
     solver.ReserveSums();
     solver.gap.Reserve(size);
     solver.step.Reserve(size);
@@ -220,9 +221,8 @@ class SparseConfident {
   Summary Solve(Backend& backend, Solver& solver, int image, int system,
                 const T*, const T* b, double* solution) const {
     const Image& own = images_[image];
-    const Index first = Index{shape_.labels} * system / systems();
-    const int planes = static_cast<int>(
-        Index{shape_.labels} * (system + 1) / systems() - first);
+    const Index first = Index{system} * group_;
+    const int planes = std::min(group_, shape_.labels - system * group_);
     b += first * pixels_;
     solution += first * stride_;
     const Index size = planes * pixels_;
@@ -375,6 +375,7 @@ class SparseConfident {
   SparseShape shape_;
   Options options_;
   Grid grid_;
+  int group_ = 1;  // The most labels in one system.
   bool forward_ = true;
   const T* confidence_ = nullptr;
   Index pixels_ = 0, margin_ = 0, stride_ = 0;

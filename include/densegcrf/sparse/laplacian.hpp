@@ -45,7 +45,7 @@ class DiagonalSolver {
  public:
   using Scratch = ConjugateGradients<Backend>;
 
-  static int MaxPlanes() { return 1 << 30; }
+  static int MaxPlanes(const SparseShape& shape) { return shape.labels; }
 
   void Prepare(const ScreenedLaplacian<T>& matrix) { h_ = matrix; }
 

@@ -1,6 +1,7 @@
 // Builds the levels of the multigrid. cycle.hpp runs on them.
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -15,6 +16,7 @@ namespace {
 constexpr float kStrong = 0.2f;
 // And a strong neighbour must lean this much on a point's parents.
 constexpr float kShared = 0.35f;
+constexpr int kShortestBand = 256;
 // The scratch memory of a build is kept for the next, up to this many pixels.
 constexpr Index kKeptPixels = 1 << 18;
 
@@ -382,6 +384,18 @@ class Builder {
     return next;
   }
 
+  void FindBands(int length, std::vector<Band>& bands) const {
+    bands.assign(1, {0, coarse_.size});
+    for (int first = 0; first < fine_.size; first += length) {
+      const int count = std::min(length, fine_.size - first);
+      const Kind* kinds = &kinds_[first];
+      const int kept =
+          static_cast<int>(std::count(kinds, kinds + count, kCoarse));
+      bands.push_back(
+          {bands.back().kept + kept, bands.back().other + count - kept});
+    }
+  }
+
   LevelView Store(Level& level) {
     const int size = fine_.size;
     level.starts.Reserve(2 * Index{size} + 1);
@@ -391,6 +405,7 @@ class Builder {
     level.parent_starts.Reserve(size + 1);
     level.parents.Reserve(parents_.starts[size]);
     std::uint32_t parents = 0;
+    int reach = kShortestBand;
     level.starts[0] = level.parent_starts[0] = 0;
     for (int place = 0; place < size; ++place) {
       const int i = order_[place];
@@ -403,6 +418,7 @@ class Builder {
         back -= !earlier;
         sorted_[earlier ? front : back] = {to, link.weight};
         front += earlier;
+        reach = std::max(reach, std::abs(link.to - i));
         diagonal += link.weight;
       }
       std::uint32_t* starts = &level.starts[2 * place];
@@ -411,7 +427,7 @@ class Builder {
       level.inverse[place] = static_cast<float>(1 / diagonal);
       // A point with no later neighbour has no residual after the first sweep,
       // and the second overwrites it before anything reads it.
-      if (front < end) {
+      if (front < end || place < coarse_.size) {
         for (const Share& share : parents_[i]) {
           level.parents[parents++] = {share.to,
                                       static_cast<float>(share.weight)};
@@ -419,7 +435,10 @@ class Builder {
       }
       level.parent_starts[place + 1] = parents;
     }
+    FindBands(reach, level.bands);
     return {size,
+            static_cast<int>(level.bands.size()) - 1,
+            level.bands.data(),
             level.starts.data(),
             level.links.data(),
             level.inverse.data(),

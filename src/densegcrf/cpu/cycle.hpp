@@ -1,5 +1,8 @@
 // Conjugate gradients with a multigrid V-cycle as the preconditioner. Each lane
 // of a vector is a label, so a link is read once for all of them.
+//
+// A large grid is bound by memory. So passes that follow each other run
+// together, each a band behind the last, and find their data still in cache.
 #ifndef DENSEGCRF_CPU_CYCLE_HPP_
 #define DENSEGCRF_CPU_CYCLE_HPP_
 
@@ -34,34 +37,62 @@ DENSEGCRF_INLINE V Gather(V sum, const Links* links, const std::uint32_t* range,
   return sum;
 }
 
-// The sum of term(i), from the last i down. Blocks keep it accurate.
-template <typename V, typename Term>
-DENSEGCRF_INLINE V SumDown(int size, const Term& term) {
-  V total{};
-  for (int i = size; i > 0;) {
-    V sum{};
-    for (const int stop = i > 1024 ? i - 1024 : 0; i > stop;) sum += term(--i);
-    total += sum;
-  }
-  return total;
+// The bands' many short streams defeat the processor's own prefetching.
+constexpr int kAhead = 40;
+
+template <typename V>
+DENSEGCRF_INLINE void PrefetchRow(const LevelView& level, int i, int ahead,
+                                  const V* b, const V* x) {
+  Prefetch(b, i + ahead);
+  Prefetch(x, i + ahead);
+  Prefetch(level.links, std::int64_t{level.starts[2 * i]} + 2 * ahead);
+  Prefetch(level.links, std::int64_t{level.starts[2 * i]} + 2 * ahead + 2);
+  Prefetch(level.parents, std::int64_t{level.parent_starts[i]} + 4 * ahead);
 }
 
-// Solves roughly, between a Gauss-Seidel sweep and its mirror image. Memory
-// holds b, then x, then the same for the next levels. Returns b'x.
-template <typename V>
-V Cycle(const LevelView* levels, V* b) {
-  const LevelView level = levels[0];
-  const int size = level.size, coarse_size = levels[1].size;
-  V* x = b + size;
+enum Points { kKept = 1, kOthers = 2, kBoth = 3 };
+
+// The sum of visit(i) over some of a band's points, if there is such a band.
+template <typename V, int kPoints, bool kBackwards = false, typename Visit>
+DENSEGCRF_INLINE V ForBand(const LevelView& level, int band,
+                           const Visit& visit) {
+  V sum{};
+  if (band < 0 || band >= level.band_count) return sum;
+  const Band first = level.bands[band], end = level.bands[band + 1];
+  const auto run = [&](int from, int to) {
+    for (int i = from; i < to; ++i)
+      sum += visit(kBackwards ? from + to - 1 - i : i);
+  };
+  if (kPoints & kKept) run(first.kept, end.kept);
+  if (kPoints & kOthers) run(first.other, end.other);
+  return sum;
+}
+
+// A Gauss-Seidel sweep from x = 0, whose residual becomes the next level's b.
+// Memory holds b, then x, then the same for the next levels. If kAdvance, it
+// first takes alpha times the old x from b. Returns b'b.
+template <bool kAdvance, typename V>
+__attribute__((flatten, noinline)) V Descend(const LevelView level, V* b,
+                                             V alpha) {
+  V *x = b + level.size, *coarse = x + level.size;
   const auto value = [x](int i) { return x[i]; };
-  for (int i = 0; i < size; ++i) {
+  const auto relax = [&](int i) {
+    PrefetchRow(level, i, kAhead, b, x);
+    if (kAdvance) b[i] -= alpha * x[i];
+    const V side = b[i];
     x[i] = level.inverse[i] *
-           Gather(b[i], level.links, level.starts + 2 * i, 1, value);
-  }
-  if (coarse_size > 0) {
-    V* coarse = x + size;
-    for (int i = 0; i < coarse_size; ++i) coarse[i] = V{};
-    for (int i = 0; i < size; ++i) {
+           Gather(side, level.links, level.starts + 2 * i, 1, value);
+    return side * side;
+  };
+  V squares{};
+  for (int band = 0; band < level.band_count + 2; ++band) {
+    squares += ForBand<V, kKept>(level, band, [&](int i) {
+      Prefetch(coarse, level.parents[i].to + kAhead);
+      coarse[level.parents[i].to] = V{};
+      return relax(i);
+    });
+    squares += ForBand<V, kOthers>(level, band - 1, relax);
+    ForBand<V, kBoth>(level, band - 2, [&](int i) {
       // The sweep left only the later points' pulls unbalanced.
       const V residual =
           Gather(V{}, level.links, level.starts + 2 * i + 1, 1, value);
@@ -70,28 +101,52 @@ V Cycle(const LevelView* levels, V* b) {
            parent < end; ++parent) {
         coarse[parent->to] += parent->weight * residual;
       }
-    }
-    Cycle(levels + 1, coarse);
-    for (int i = 0; i < size; ++i) {
+      return V{};
+    });
+  }
+  return squares;
+}
+
+// Ends the cycle that Descend() began: solves the next level roughly, adds its
+// x, and sweeps in the opposite order. Returns b'x.
+template <typename V>
+__attribute__((flatten, noinline)) V Ascend(const LevelView* levels, V* b) {
+  const LevelView level = levels[0];
+  V *x = b + level.size, *coarse = x + level.size;
+  if (levels[1].size > 0) {
+    Descend<false>(levels[1], coarse, V{});
+    Ascend(levels + 1, coarse);
+  }
+  coarse += levels[1].size;
+  const auto relax = [&](int i) {
+    x[i] = level.inverse[i] * Gather(b[i], level.links, level.starts + 2 * i, 2,
+                                     [x](int to) { return x[to]; });
+    return b[i] * x[i];
+  };
+  V energy{};
+  for (int band = level.band_count - 1; band >= -2; --band) {
+    ForBand<V, kBoth, true>(level, band, [&](int i) {
+      if (i < levels[1].size) Prefetch(coarse, level.parents[i].to - kAhead);
       const Link* end = level.parents + level.parent_starts[i + 1];
+      PrefetchRow(level, i, -kAhead, b, x);
       V sum = x[i];
       for (const Link* parent = level.parents + level.parent_starts[i];
            parent < end; ++parent) {
-        sum += parent->weight * coarse[coarse_size + parent->to];
+        sum += parent->weight * coarse[parent->to];
       }
       x[i] = sum;
-    }
+      return V{};
+    });
+    energy += ForBand<V, kOthers, true>(level, band + 1, relax);
+    energy += ForBand<V, kKept, true>(level, band + 2, relax);
   }
-  return SumDown<V>(size, [&](int i) {
-    x[i] = level.inverse[i] *
-           Gather(b[i], level.links, level.starts + 2 * i, 2, value);
-    return b[i] * x[i];
-  });
+  return energy;
 }
 
 template <int kCount>
-int SolveLanes(const Hierarchy& hierarchy, float* memory, float target,
-               int max_steps) {
+__attribute__((flatten)) int SolveLanes(const Hierarchy& hierarchy,
+                                        float* memory, float target,
+                                        int max_steps) {
   using V = Vector<float, kCount>;
   const LevelView level = hierarchy.levels[0];
   const float* ground = hierarchy.ground;
@@ -102,41 +157,44 @@ int SolveLanes(const Hierarchy& hierarchy, float* memory, float target,
   const auto norm = [](V squares) {
     return __builtin_sqrtf(Fold<1, float, kCount>(squares, kAdd)[0]);
   };
-  V energy = Cycle(hierarchy.levels, r);
-  for (int i = 0; i < size; ++i) x[i] = V{}, p[i] = z[i];
+  V alpha{}, energy{};
+  Descend<false>(level, r, alpha);
   for (int step = 1;; ++step) {
-    // z = H p, from differences, so that large weights don't cancel.
-    const V curvature = SumDown<V>(size, [&](int i) {
-      const V own = p[i];
-      z[i] = Gather(ground[i] * own, level.links, level.starts + 2 * i, 2,
-                    [&](int to) { return own - p[to]; });
-      return own * z[i];
-    });
-    const V alpha = ratio(energy, curvature);
-    const float gap = norm(SumDown<V>(size, [&](int i) {
-      r[i] -= alpha * z[i];
-      return r[i] * r[i];
-    }));
-    if (!(gap > target) || step == max_steps) {
+    const V last_energy = energy;
+    energy = Ascend(hierarchy.levels, r);
+    const V beta = ratio(energy, last_energy);
+    V terms{}, curvature{};
+    for (int band = 0; band <= level.band_count; ++band) {
+      // x takes the last step only now, when p is read anyway.
+      terms += ForBand<V, kBoth>(level, band, [&](int i) {
+        PrefetchRow(level, i, kAhead, p, z);
+        Prefetch(x, i + kAhead);
+        x[i] = step == 1 ? V{} : x[i] + alpha * p[i];
+        p[i] = step == 1 ? z[i] : z[i] + beta * p[i];
+        const V term = x[i] * (1 / level.inverse[i]);
+        return term * term;
+      });
+      // z = H p, from differences, so that large weights don't cancel.
+      curvature += ForBand<V, kBoth>(level, band - 1, [&](int i) {
+        const V own = p[i];
+        z[i] = Gather(ground[i] * own, level.links, level.starts + 2 * i, 2,
+                      [&](int to) { return own - p[to]; });
+        return own * z[i];
+      });
+    }
+    alpha = ratio(energy, curvature);
+    const float gap = norm(Descend<true>(level, r, alpha));
+    // Rounding x leaves a gap of about this, which no further step removes.
+    const float floor = 0x1p-24f * norm(terms);
+    if (!(gap > target && gap > floor) || step == max_steps) {
       for (int i = 0; i < size; ++i) x[i] += alpha * p[i];
       return step;
     }
-    const V last_energy = energy;
-    energy = Cycle(hierarchy.levels, r);
-    const V beta = ratio(energy, last_energy);
-    // Rounding x leaves a gap of about this, which no further step removes.
-    const float floor = 0x1p-24f * norm(SumDown<V>(size, [&](int i) {
-                          x[i] += alpha * p[i];
-                          p[i] = z[i] + beta * p[i];
-                          const V term = x[i] * (1 / level.inverse[i]);
-                          return term * term;
-                        }));
-    if (floor > target) target = floor;
   }
 }
 
-// Memory holds vectors of `lanes` floats: x, a direction, and then what Cycle()
-// needs, which starts with the right-hand side.
+// Memory holds vectors of `lanes` floats: x, a direction, and then what
+// Descend() needs, which starts with the right-hand side.
 int SolveByMultigrid(const Hierarchy& hierarchy, int lanes, float* memory,
                      float target, int max_steps) {
   [[maybe_unused]] const FlushToZero flush;
