@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import sys
 import time
 from typing import Any, Callable, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 import pyamg
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import splu
+from threadpoolctl import threadpool_limits
 
 from densegcrf import solve_sparse
 from densegcrf.core.library import instruction_set
@@ -105,9 +107,16 @@ def ours(case: Case) -> Callable[[], Any]:
 
 def tuned_amg(matrix: sparse.csr_matrix, sides: np.ndarray, exact: np.ndarray) -> Callable[[], Any]:
     """The fastest of three set-ups, told the fewest steps that reach the accuracy."""
+    light = {
+        "presmoother": ("gauss_seidel", {"sweep": "forward"}),
+        "postsmoother": ("gauss_seidel", {"sweep": "backward"}),
+        "max_coarse": 500,
+        "coarse_solver": "splu",
+    }
+    classical = functools.partial(pyamg.ruge_stuben_solver, matrix)
     builders = (
-        lambda: pyamg.ruge_stuben_solver(matrix),
-        lambda: pyamg.ruge_stuben_solver(matrix, CF=("RS", {"second_pass": True})),
+        classical,
+        lambda: classical(CF=("RS", {"second_pass": True}), **light),
         lambda: pyamg.smoothed_aggregation_solver(matrix, strength=("symmetric", {"theta": 0.1})),
     )
     trials = []
@@ -122,7 +131,7 @@ def tuned_amg(matrix: sparse.csr_matrix, sides: np.ndarray, exact: np.ndarray) -
                 raise StopIteration
 
         try:
-            levels.solve(sides[0], tol=1e-30, maxiter=60, accel="cg", callback=note)
+            levels.solve(sides[0], tol=1e-30, maxiter=30, accel="cg", callback=note)
         except StopIteration:
             cost = built - started + len(sides) * (time.perf_counter() - built)
             trials.append((cost, len(reached), build))
@@ -142,7 +151,7 @@ def compare(case: Case) -> str:
     sides = (unary.astype(float) * confidence).reshape(case.labels, -1)
 
     def direct() -> np.ndarray:
-        factors = splu(columns, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        factors = splu(columns, "MMD_AT_PLUS_A", 0, 1, 1, {"SymmetricMode": True})
         return factors.solve(sides.T).T
 
     solve, exact = ours(case), direct()
@@ -165,6 +174,7 @@ def grow(case: Case) -> str:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_known_args()
+    threadpool_limits(1, "blas")  # The peers' vectors are too short for more to pay.
     print(f"{instruction_set()} kernels; times in ms\n")
     start = "| Image | Grid | Labels | Weights up to | Steps |"
     rule = "| --- |" + " ---: |" * 8

@@ -214,6 +214,7 @@ class Builder {
           last.parents[e].to = places_[last.parents[e].to];
         }
       }
+      FindAnchors();
       Interpolate();
       out.hierarchy.levels[depth] = Store(out.levels[depth]);
       Transpose();
@@ -262,16 +263,18 @@ class Builder {
     std::replace(kinds, kinds + fine_.size, kOpen, kCoarse);
   }
 
-  // Marks i's strong coarse neighbours. Returns whether it has strong fine
-  // ones.
-  bool MarkParents(int i) {
-    bool others = false;
-    for (const Link& link : fine_.links[i]) {
-      const bool strong = Strong(i, link.weight);
-      marks_[link.to] = strong & (kinds_[link.to] == kCoarse) ? i : -1;
-      others |= strong & (kinds_[link.to] == kFine);
+  // Marks i's strong coarse neighbours, and returns its strong fine ones.
+  SparseRows<Link>::Row MarkParents(int i) {
+    Link* others = row_.data();
+    const float threshold = thresholds_[i];
+    for (const Link link : fine_.links[i]) {
+      const int strong = link.weight >= threshold;
+      const Kind kind = kinds_[link.to];
+      marks_[link.to] = ((strong & (kind == kCoarse)) - 1) | i;  // Or -1.
+      *others = link;
+      others += strong & (kind == kFine);
     }
-    return others;
+    return {row_.data(), others};
   }
 
   float ToParent(const Link& link, int i) const {
@@ -289,14 +292,14 @@ class Builder {
   // that they don't becomes coarse; if there are two, the point itself does.
   void CoverWeakPoints() {
     marks_.Reserve(fine_.size);
+    row_.Reserve(fine_.size + 1);
     std::fill_n(marks_.data(), fine_.size, -1);
     for (int i = 0; i < fine_.size; ++i) {
-      if (kinds_[i] != kFine || !MarkParents(i)) continue;
+      if (kinds_[i] != kFine) continue;
       int chosen = -1;
-      for (const Link& link : fine_.links[i]) {
-        if (!(Strong(i, link.weight) & (kinds_[link.to] == kFine)) ||
-            WeightToParents(link.to, i) / thresholds_[link.to] >
-                kShared * link.weight / thresholds_[i]) {
+      for (const Link& link : MarkParents(i)) {
+        if (WeightToParents(link.to, i) * thresholds_[i] >
+            kShared * link.weight * thresholds_[link.to]) {
           continue;
         }
         if (chosen >= 0) {
@@ -335,7 +338,7 @@ class Builder {
       Share* out = first;
       if (kinds_[i] == kCoarse) *out++ = {places_[i], 1};
       if (kinds_[i] == kFine) {
-        if (MarkParents(i)) ShareOutNeighbours(i);
+        for (const Link& other : MarkParents(i)) ShareOut(other, i);
         double total = std::max(fine_.ground[i], 0.0);
         for (const Link& link : fine_.links[i]) {
           const bool parent = marks_[link.to] == i;
@@ -358,24 +361,37 @@ class Builder {
     }
   }
 
-  void ShareOutNeighbours(int i) {
-    for (const Link& link : fine_.links[i]) {
-      if (!(Strong(i, link.weight) & (kinds_[link.to] == kFine))) continue;
-      const float sum = WeightToParents(link.to, i);
-      if (!(sum > 0)) continue;
-      const double share = double{link.weight} / sum;
-      for (const Link& next : fine_.links[link.to]) {
-        shares_[next.to] += share * ToParent(next, i);
+  // Lists each fine point's positive links to coarse ones.
+  void FindAnchors() {
+    anchors_.Start(fine_.size, Index{fine_.links.starts[fine_.size]} + 1);
+    for (int i = 0; i < fine_.size; ++i) {
+      Link* out = anchors_.Open(i, fine_.links.Length(i));
+      if (kinds_[i] == kFine) {
+        for (const Link& link : fine_.links[i]) {
+          *out = link;
+          out += (kinds_[link.to] == kCoarse) & (link.weight > 0);
+        }
       }
+      anchors_.Close(i, out);
     }
   }
 
-  // Stores a range of sorted_ from links[next] on. Returns where it ends.
+  void ShareOut(const Link& link, int i) {
+    float sum = 0;
+    for (const Link& next : anchors_[link.to]) sum += ToParent(next, i);
+    if (!(sum > 0)) return;
+    const double share = link.weight / sum;
+    for (const Link& next : anchors_[link.to]) {
+      shares_[next.to] += share * ToParent(next, i);
+    }
+  }
+
+  // Stores a range of row_ from links[next] on. Returns where it ends.
   std::uint32_t Pack(int first, int end, Links* links,
                      std::uint32_t next) const {
     for (; first < end; first += 4, ++next) {
       for (int k = 0; k < 4; ++k) {
-        const Link link = sorted_[std::min(first + k, end - 1)];
+        const Link link = row_[std::min(first + k, end - 1)];
         links[next].to[k] = link.to;
         links[next].weight[k] =
             link.weight * static_cast<float>(first + k < end);
@@ -400,7 +416,6 @@ class Builder {
     const int size = fine_.size;
     level.starts.Reserve(2 * Index{size} + 1);
     level.links.Reserve((fine_.links.starts[size] + 6 * Index{size}) / 4);
-    sorted_.Reserve(size);
     level.inverse.Reserve(size);
     level.parent_starts.Reserve(size + 1);
     level.parents.Reserve(parents_.starts[size]);
@@ -416,7 +431,7 @@ class Builder {
         const int to = places_[link.to];
         const bool earlier = to < place;
         back -= !earlier;
-        sorted_[earlier ? front : back] = {to, link.weight};
+        row_[earlier ? front : back] = {to, link.weight};
         front += earlier;
         reach = std::max(reach, std::abs(link.to - i));
         diagonal += link.weight;
@@ -503,12 +518,13 @@ class Builder {
   }
 
   Graph fine_, coarse_;
+  SparseRows<Link> anchors_;
   SparseRows<Share> parents_, children_;
   HugeBuffer<Kind> kinds_;
   HugeBuffer<float> thresholds_;
   HugeBuffer<int> marks_, places_, order_;
   HugeBuffer<int> points_;  // The pixel of each of the first level's points.
-  HugeBuffer<Link> sorted_;
+  HugeBuffer<Link> row_;    // One point's links, sifted or sorted.
   HugeBuffer<double> shares_;
   RowSum left_, whole_;
 };
