@@ -32,6 +32,11 @@ def test_agrees_with_a_direct_solve(neighbors, scale):
             assert x < 1.1e-6 and max(gradients) < 1e-4, (shape, kind)
 
 
+@pytest.mark.parametrize("neighbors", [4, 12])
+def test_a_grid_of_many_bands_and_levels(neighbors):
+    assert max(errors(confident_problem((1, 6, 23, 301), neighbors, 1e4))) < 1e-5
+
+
 def test_double_precision():
     assert max(errors(confident_problem((2, 5, 20, 17), scale=10, dtype=float), 2.5)) < 1e-9
 

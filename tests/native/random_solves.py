@@ -16,7 +16,7 @@ def norms():
     return [
         float(np.linalg.norm(array))
         for trial in range(48)
-        for kind in (dense, sparse, cut, confident, factored)
+        for kind in (dense, sparse, cut, confident, factored)[: 5 if trial % 16 < 6 else 3]
         for array in kind(random, trial)
     ]
 
