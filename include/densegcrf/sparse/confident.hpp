@@ -333,7 +333,7 @@ class SparseConfident {
       backend.ForEach(planes * pixels_, ScaledCopy<T, T>{1 / norm, gap, gap});
       summary.steps += own.rough.Solve(
           backend, solver.scratch, planes, gap, step,
-          std::max<double>(shrink / 2, std::numeric_limits<T>::epsilon()),
+          std::max<double>(0.8 * shrink, std::numeric_limits<T>::epsilon()),
           options_.max_steps - summary.steps);
       sums = {};
       for (Index plane = 0; plane < planes; ++plane) {

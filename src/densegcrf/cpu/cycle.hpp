@@ -184,8 +184,9 @@ __attribute__((flatten)) int SolveLanes(const Hierarchy& hierarchy,
     }
     alpha = ratio(energy, curvature);
     const float gap = norm(Descend<true>(level, r, alpha));
-    // Rounding x leaves a gap of about this, which no further step removes.
-    const float floor = 0x1p-24f * norm(terms);
+    // Rounding x leaves a gap of a few times 2^-24 |diag(H) x|. Stopping one
+    // step short of that took the fewest steps, counting the caller's restart.
+    const float floor = 0x1p-20f * norm(terms);
     if (!(gap > target && gap > floor) || step == max_steps) {
       for (int i = 0; i < size; ++i) x[i] += alpha * p[i];
       return step;
