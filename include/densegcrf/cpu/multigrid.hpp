@@ -88,8 +88,7 @@ class Multigrid {
     HugeBuffer<T> plane;
   };
 
-  // The most planes to give Solve(): one for each lane of a vector. Narrower
-  // vectors are chosen where threads would otherwise be idle.
+  // The most planes to give Solve(): one for each lane of a vector.
   static int MaxPlanes(const SparseShape& shape);
 
   void Prepare(const ScreenedLaplacian<T>& matrix);

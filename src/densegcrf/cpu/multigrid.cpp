@@ -5,18 +5,12 @@
 
 #include "densegcrf/cpu/sparse_backend.hpp"
 #include "kernels.hpp"
-#include "threads.hpp"
 
 namespace densegcrf {
 
 template <typename T>
 int Multigrid<T>::MaxPlanes(const SparseShape& shape) {
-  int lanes = ActiveKernels().float_lanes;
-  const auto tasks = [&] {
-    return Index{shape.batch} * ((shape.labels - 1) / lanes + 1);
-  };
-  while (lanes > 4 && tasks() < AvailableThreads()) lanes /= 2;
-  return std::min(lanes, shape.labels);
+  return std::min(ActiveKernels().float_lanes, shape.labels);
 }
 
 template <typename T>
