@@ -3,11 +3,11 @@
 import pytest
 
 from densegcrf.errors import InputError
-from densegcrf.inference.postprocess import DenseCRF, tuned
+from densegcrf.inference.postprocess import DenseCRF
 
 
 def test_the_search_finds_a_better_setting_and_keeps_the_defaults_on_a_tie():
-    best = tuned(lambda s: -abs(s.bilateral_xy - 19) - abs(s.gaussian_weight - 1))
+    best = DenseCRF.tuned(lambda s: -abs(s.bilateral_xy - 19) - abs(s.gaussian_weight - 1))
     assert best == DenseCRF(bilateral_xy=20, gaussian_weight=1)
 
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from densegcrf.core.factored import solve_factored
     from densegcrf.core.sparse import solve_sparse
     from densegcrf.cutouts.api import cutout
+    from densegcrf.inference.refinement import refine
     from densegcrf.runtime.pycaffe import load_plugin
     from densegcrf.workflows.predictor import Predictor
 
@@ -18,6 +19,7 @@ __all__ = [
     "Solution",
     "cutout",
     "load_plugin",
+    "refine",
     "solve",
     "solve_factored",
     "solve_sparse",
@@ -29,6 +31,7 @@ _HOMES = {
     "Solution": "core.dense",
     "cutout": "cutouts.api",
     "load_plugin": "runtime.pycaffe",
+    "refine": "inference.refinement",
     "solve": "core.dense",
     "solve_factored": "core.factored",
     "solve_sparse": "core.sparse",

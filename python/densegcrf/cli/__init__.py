@@ -24,9 +24,10 @@ _COMMANDS = {  # By module.
     "models": {
         "predict": "label images with a trained run",
         "evaluate": "score a trained run, or a folder of predictions",
-        "tune": "choose a run's settings for dense-CRF post-processing",
+        "tune": "choose a run's settings for the dense CRF, or for --refine",
         "export": "copy what prediction needs from a run to a folder that can be moved",
     },
+    "refine": {"refine": "sharpen any model's masks along the photos' edges"},
     "attach": {"attach": "add the pairwise stream and the CRF to a net of your own"},
     "cutout": {"cutout": "cut an object out of a photo, or turn boxes into training masks"},
     "dataset": {"dataset": "list one of the paper's data sets, from its publishers' downloads"},

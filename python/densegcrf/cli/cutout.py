@@ -16,7 +16,7 @@ from densegcrf.errors import InputError
 if TYPE_CHECKING:
     from densegcrf.cutouts.methods import Cutter
 
-_FOR_ONE = ("box", "strokes", "mask", "overlay", "plot", "overwrite")
+_FOR_ONE = ("box", "strokes", "mask", "overlay", "plot", "overwrite", "soft")
 _FOR_MANY = ("task", "classes", "jobs", "overlays")
 log = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ def add_cutout(parser: ArgumentParser) -> None:
         ("--plot", "plot the energy against the bound; needs --method dual"),
     ):
         one.add_argument(flag, type=Path, metavar="PNG", help=summary)
+    one.add_argument("--soft", action="store_true", help="give --out and --mask a soft edge")
     one.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
 
     many = parser.add_argument_group("boxes to training masks")
@@ -102,7 +103,8 @@ def _one(arguments: Namespace, method: Cutter) -> None:
     out = arguments.out
     if not (out or arguments.mask or arguments.overlay or arguments.plot):
         out = Path(f"{arguments.source.stem}-cutout.png")
-    outputs = Targets(out, arguments.mask, arguments.overlay, arguments.plot, arguments.overwrite)
+    paths = out, arguments.mask, arguments.overlay, arguments.plot
+    outputs = Targets(*paths, arguments.overwrite, arguments.soft)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", CutoutWarning)
         result = cut_file(

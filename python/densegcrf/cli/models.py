@@ -41,7 +41,7 @@ def add_predict(parser: ArgumentParser) -> None:
     options.add_root(parser)
     options.add_reading(parser, labels=False)
     parser.add_argument("--unary", action="store_true", help="leave the CRF out")
-    options.add_dense_crf(parser)
+    options.add_postprocessing(parser)
     parser.add_argument(
         "--probabilities", action="store_true", help="write probabilities/STEM.npy, L x H x W"
     )
@@ -75,6 +75,7 @@ def run_predict(arguments: Namespace) -> None:
         arguments.out,
         arguments.unary,
         dense_crf=arguments.dense_crf,
+        refine=arguments.refine,
         outputs=Outputs(arguments.probabilities, arguments.coupling, arguments.archive),
         root=arguments.root,
         **_loading(arguments),
@@ -85,7 +86,7 @@ def run_predict(arguments: Namespace) -> None:
 
 def add_evaluate(parser: ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s RUN DATA [--report FILE] [--dense-crf] [--json]\n"
+        "%(prog)s RUN DATA [--report FILE] [--refine | --dense-crf] [--json]\n"
         "       %(prog)s (--task T | --classes N|FILE) --predictions DIR --labels DIR [--json]"
     )
     _add_run(parser, nargs="?")
@@ -95,7 +96,7 @@ def add_evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("--labels", type=Path, metavar="DIR", help="the truth, matched by stem")
     options.add_root(parser)
     options.add_reading(parser)
-    options.add_dense_crf(parser)
+    options.add_postprocessing(parser)
     parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML report")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
     options.add_device(parser)
@@ -103,11 +104,11 @@ def add_evaluate(parser: ArgumentParser) -> None:
 
 def run_evaluate(arguments: Namespace) -> None:
     of_folder = any([arguments.predictions, arguments.task, arguments.classes])
-    of_run = any([arguments.run, arguments.dense_crf, arguments.report])
+    of_run = any([arguments.run, arguments.dense_crf, arguments.refine, arguments.report])
     if of_run == of_folder or not (arguments.data or (arguments.predictions and arguments.labels)):
         raise InputError(
-            "give either RUN and DATA, or a task with --predictions and --labels. --report and "
-            "--dense-crf need a run."
+            "give either RUN and DATA, or a task with --predictions and --labels. --report, "
+            "--refine and --dense-crf need a run."
         )
     if of_run:
         launch.hand_over(arguments.argv)
@@ -122,7 +123,8 @@ def run_evaluate(arguments: Namespace) -> None:
         pairs = find_pairs(arguments.data, arguments.labels, arguments.root, "val")
         loading = _loading(arguments)
         choices = {"dense_crf": arguments.dense_crf, "report_file": arguments.report, **loading}
-        task, scores = loading["task"], evaluate_run(arguments.run, pairs, **choices)
+        task = loading["task"]
+        scores = evaluate_run(arguments.run, pairs, refine=arguments.refine, **choices)
     else:
         from densegcrf.evaluation.folders import evaluate_folders
 
@@ -141,23 +143,27 @@ def add_tune(parser: ArgumentParser) -> None:
     options.add_reading(parser)
     parser.add_argument("--images", type=int, default=50, metavar="N", help="use N (default: 50)")
     parser.add_argument("--unary", action="store_true", help="tune for the unary stream's scores")
+    parser.add_argument("--refine", action="store_true", help="tune --refine, not --dense-crf")
     options.add_device(parser)
 
 
 def run_tune(arguments: Namespace) -> None:
     launch.hand_over(arguments.argv)
     from densegcrf.data.sources import find_pairs
+    from densegcrf.inference.postprocess import DenseCRF
+    from densegcrf.inference.refinement import Refinement
     from densegcrf.workflows.evaluate import tune_run
     from densegcrf.workflows.segmenter import Segmenter
 
     pairs = find_pairs(arguments.data, arguments.labels, arguments.root)
     segmenter = Segmenter(arguments.run, unary=arguments.unary, **_loading(arguments))
-    settings, scores = tune_run(segmenter, pairs, arguments.images, arguments.unary)
+    kind, flag = (Refinement, "--refine") if arguments.refine else (DenseCRF, "--dense-crf")
+    settings, scores = tune_run(segmenter, pairs, arguments.images, arguments.unary, kind)
     metric = segmenter.task.kind
     none, default, tuned = map(metric.show, scores)
     print(
-        f"{settings}\n{metric.title} on those images: {none} without it, {default} with DeepLab's "
-        f"settings, {tuned} with these.\n--dense-crf now reads {segmenter.run.dense_crf_file}."
+        f"{settings}\n{metric.title} on those images: {none} without it, {default} with the "
+        f"defaults, {tuned} with these.\n{flag} now reads {segmenter.run.folder / kind.FILE}."
     )
 
 

@@ -147,8 +147,14 @@ def add_trust(parser: ArgumentParser) -> None:
     )
 
 
-def add_dense_crf(parser: ArgumentParser) -> None:
-    parser.add_argument(
+def add_postprocessing(parser: ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--refine",
+        action="store_true",
+        help="sharpen the scores along the photo's edges, with any settings from `tune --refine`",
+    )
+    group.add_argument(
         "--dense-crf",
         action="store_true",
         help="post-process with the dense CRF, as `tune` set it or else with DeepLab's settings",

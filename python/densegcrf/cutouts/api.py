@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from typing import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from densegcrf.cutouts import dual, methods
 from densegcrf.cutouts.energy import Energy
-from densegcrf.cutouts.grid import Mask, Photo
+from densegcrf.cutouts.grid import Mask, Photo, dilate
 from densegcrf.cutouts.hints import Hints
 from densegcrf.cutouts.progress import Step
 from densegcrf.data import images
 from densegcrf.errors import InputError
+from densegcrf.inference.refinement import soften
 
 
 class CutoutWarning(UserWarning):
@@ -33,6 +34,7 @@ class Cutout:
         lower_bound: From "dual", an energy that no mask within the hints is below. Else None.
         certified: Whether the bound meets the energy, which proves the mask a global optimum.
         history: From "em" and "dual", the best energy and bound after each minimum cut.
+        alpha: If `soft` was asked for, H x W from 0 to 255: the mask with a soft edge. Else None.
     """
 
     mask: Mask = field(repr=False)
@@ -40,6 +42,7 @@ class Cutout:
     lower_bound: float | None
     certified: bool
     history: tuple[Step, ...] = field(repr=False)
+    alpha: NDArray[np.uint8] | None = field(default=None, repr=False)
 
     @property
     def gap(self) -> float | None:
@@ -62,6 +65,7 @@ def cutout(
     foreground: ArrayLike | None = None,
     background: ArrayLike | None = None,
     max_side: int | None = None,
+    soft: bool = False,
 ) -> Cutout:
     """Cuts an object out of a photo, given a box, strokes, or both.
 
@@ -74,6 +78,7 @@ def cutout(
         foreground, background: H x W, and not 0 on pixels that are known to be so.
         max_side: For the methods other than "auto", solve a copy no longer than this, and refine
             its mask to full size. The energy and bound of "em" and "dual" are then the copy's.
+        soft: Also give `alpha`.
 
     Raises:
         InputError: The image, the hints or an option can't be used. It is a ValueError.
@@ -92,10 +97,21 @@ def cutout(
     mask, progress, doubts = methods.Cutter(method, max_side).run(photo, hints, box is not None)
     for doubt in doubts:
         warnings.warn(doubt, CutoutWarning, stacklevel=2)
+    alpha = _soft_alpha(photo, mask, hints) if soft else None
     if progress is None:
-        return Cutout(mask, Energy(photo)(mask), None, False, ())
+        return Cutout(mask, Energy(photo)(mask), None, False, (), alpha)
     certified = dual.proves(progress, progress.energy)
-    return Cutout(mask, progress.energy, progress.lower_bound, certified, tuple(progress.history))
+    history = tuple(progress.history)
+    return Cutout(mask, progress.energy, progress.lower_bound, certified, history, alpha)
+
+
+def _soft_alpha(photo: Photo, mask: Mask, hints: Hints) -> NDArray[np.uint8]:
+    """The object's refined probability in a band along the mask's edge. The hints still hold."""
+    reach = max(3, max(mask.shape) // 300)
+    chance = soften(photo, mask, reach)[1][-1]
+    band = dilate(mask, reach) & dilate(~mask, reach) & hints.upper & ~hints.foreground
+    # The tails are cut off, so that no haze is left round the object.
+    return np.asarray(np.rint(255 * np.where(band, (1.25 * chance - 0.125).clip(0, 1), mask)), "u1")
 
 
 def _photo(image: ArrayLike) -> Photo:

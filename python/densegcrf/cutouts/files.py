@@ -30,6 +30,7 @@ class Targets:
     overlay: Path | None = None
     plot: Path | None = None
     overwrite: bool = False
+    soft: bool = False
 
     @property
     def paths(self) -> list[Path]:
@@ -78,17 +79,20 @@ def cut_file(
         foreground=foreground,
         background=background,
         max_side=method.max_side,
+        soft=outputs.soft,
     )
     for path in outputs.paths:
         path.parent.mkdir(parents=True, exist_ok=True)
     profile = file.info.get("icc_profile") or b""
     profile = profile if profile[16:20] == b"RGB " else None  # One for grey or CMYK no longer fits.
+    cover = result.mask * np.uint8(255) if result.alpha is None else result.alpha
     if outputs.transparent:
+        alpha = np.minimum(alpha, cover)
         # What was cut away is blanked, so that it can't be recovered from the file.
-        cut = Image.fromarray(np.dstack([image, alpha]) * result.mask[..., None])
+        cut = Image.fromarray(np.dstack([image, alpha]) * (alpha > 0)[..., None])
         images.write_png(outputs.transparent, cut, profile=profile)
     if outputs.mask:
-        images.write_image(outputs.mask, result.mask.astype(np.uint8) * 255)
+        images.write_image(outputs.mask, cover)
     if outputs.overlay:
         shown = Image.fromarray(outlined(image, result.mask))
         images.write_png(outputs.overlay, shown, profile=profile)

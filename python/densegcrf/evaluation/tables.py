@@ -30,6 +30,7 @@ def score_notes(kind: Kind, scores: dict[str, Any]) -> list[str]:
     remarks = {
         "In brackets is the 95% bootstrap interval over images.": notes,
         "Every column is post-processed with the dense CRF.": scores.get("dense_crf"),
+        "Every column is sharpened with refine.": scores.get("refine"),
         "{} of these images were trained on.": scores.get("seen"),
         "{} label files have no prediction, and were not scored.": scores.get("unscored"),
     }

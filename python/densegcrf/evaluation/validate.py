@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from densegcrf.data.lists import Pair
 from densegcrf.errors import InputError
-from densegcrf.inference import postprocess
+from densegcrf.inference.postprocess import Postprocess
 from densegcrf.inference.scores import Method, Scores
 from densegcrf.inference.segmenter import AnySegmenter
 from densegcrf.tasks.kind import Kind, Pixels, Rows
@@ -66,14 +66,14 @@ def gain(kind: Kind, rows: Rows, baseline: Rows) -> dict[str, Any]:
     return {"value": float(lead(images)), "interval": list(map(float, result.confidence_interval))}
 
 
-def tune_dense_crf(
-    segmenter: AnySegmenter, pairs: Sequence[Pair], unary: bool = False
-) -> tuple[postprocess.DenseCRF, list[float]]:
+def tune(
+    segmenter: AnySegmenter, pairs: Sequence[Pair], unary: bool, family: type[Postprocess]
+) -> tuple[Postprocess, list[float]]:
     """The best post-processing, and the scores without any, with the defaults, and with that."""
     kind, items, known = segmenter.task.kind, list(_scored(segmenter, pairs)), {}
     with tqdm(desc="tuning", unit=" settings", leave=False, disable=None) as progress:
 
-        def score(settings: postprocess.DenseCRF | None) -> float:
+        def score(settings: Postprocess | None) -> float:
             method = Method(unary, settings)
             rows = [kind.row(truth, kind.prediction(method(x, y))) for x, truth, y, _ in items]
             progress.update()
@@ -81,8 +81,8 @@ def tune_dense_crf(
             return known[settings]
 
         score(None)
-        best = postprocess.tuned(score)
-    return best, [known[None], known[postprocess.DenseCRF()], known[best]]
+        best = family.tuned(score)
+    return best, [known[None], known[family()], known[best]]
 
 
 def spread(pairs: Sequence[Pair], count: int) -> list[Pair]:

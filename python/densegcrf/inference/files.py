@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from tqdm import tqdm
 
@@ -107,10 +108,14 @@ def _label(
         (out / folder).mkdir(parents=True, exist_ok=True)
         images.write_png(out / folder / f"{stem}.png", picture, Software=ownership.PREDICTION)
     if outputs.probabilities:
-        numbers.parent.mkdir(exist_ok=True)
-        with atomic.replacing(numbers) as partial, partial.open("wb") as stream:
-            # Given a real file, NumPy writes it in C, and loses the cause of a failure.
-            np.save(SimpleNamespace(write=stream.write), result.probabilities)
+        write_numbers(numbers, result.probabilities)
+
+
+def write_numbers(path: Path, values: NDArray[np.float32]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with atomic.replacing(path) as partial, partial.open("wb") as stream:
+        # Given a real file, NumPy writes it in C, and loses the cause of a failure.
+        np.save(SimpleNamespace(write=stream.write), values)
 
 
 def _archived(out: Path) -> list[str]:

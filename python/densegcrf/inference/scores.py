@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from densegcrf.errors import InputError
-from densegcrf.inference.postprocess import MAX_SCORES, DenseCRF
+from densegcrf.inference.postprocess import Postprocess
 from densegcrf.recipes import STRIDE
 
 
@@ -30,12 +29,7 @@ class Scores(NamedTuple):
 
     def labels(self, unary: bool = False) -> NDArray[np.uint8]:
         """The best class of each pixel."""
-        labels = np.zeros(self.size, np.uint8)
-        best = np.full(self.size, -np.inf, np.float32)
-        for label, plane in enumerate(self.planes(unary)):
-            np.copyto(labels, label, where=plane > best, casting="unsafe")
-            np.maximum(best, plane, out=best)
-        return labels
+        return best_labels(self.planes(unary), self.size)
 
     def probabilities(self, unary: bool = False) -> NDArray[np.float32]:
         """L x H x W."""
@@ -52,7 +46,7 @@ class Method:
     """Which of a net's scores to take, and how to post-process them."""
 
     unary: bool = False
-    dense_crf: DenseCRF | None = None
+    postprocess: Postprocess | None = None
 
     def __call__(self, image: NDArray[np.uint8], scores: Scores) -> Labelling:
         return Labelling(self, image, scores)
@@ -68,21 +62,26 @@ class Labelling:
 
     @functools.cached_property
     def probabilities(self) -> NDArray[np.float32]:
-        unary, dense_crf = self.method.unary, self.method.dense_crf
-        if dense_crf is None:
+        unary, postprocess = self.method.unary, self.method.postprocess
+        if postprocess is None:
             return self.scores.probabilities(unary)
-        if len(self.scores.crf) * self.image[..., 0].size > MAX_SCORES:
-            raise InputError(
-                f"the dense CRF takes {MAX_SCORES / len(self.scores.crf) / 1e6:.0f} megapixels "
-                "with these classes. Scale the image down, or leave out --dense-crf."
-            )
-        return dense_crf(self.image, np.stack(list(self.scores.planes(unary))))
+        return postprocess.probabilities(self.image, self.scores, unary)
 
     @functools.cached_property
     def labels(self) -> NDArray[np.uint8]:
-        if self.method.dense_crf is None:
+        if self.method.postprocess is None:
             return self.scores.labels(self.method.unary)
-        return np.asarray(self.probabilities.argmax(0), np.uint8)
+        return best_labels(self.probabilities, self.scores.size)
+
+
+def best_labels(planes: Iterable[NDArray[np.float32]], size: tuple[int, ...]) -> NDArray[np.uint8]:
+    """An argmax that holds one plane at a time."""
+    labels = np.zeros(size, np.uint8)
+    best = np.full(size, -np.inf, np.float32)
+    for label, plane in enumerate(planes):
+        np.copyto(labels, label, where=plane > best, casting="unsafe")
+        np.maximum(best, plane, out=best)
+    return labels
 
 
 def enlarged(plane: NDArray[np.float32], size: tuple[int, int]) -> NDArray[np.float32]:

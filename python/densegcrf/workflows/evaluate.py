@@ -9,13 +9,12 @@ from typing import Any, Sequence
 from densegcrf.data.dataset import contents_of
 from densegcrf.data.lists import Pair
 from densegcrf.evaluation import report, validate
-from densegcrf.inference.postprocess import DenseCRF
-from densegcrf.inference.scores import Method
+from densegcrf.inference.postprocess import DenseCRF, Postprocess
 from densegcrf.runs import contents
 from densegcrf.runs.run import Run
 from densegcrf.runtime.devices import Device
 from densegcrf.tasks import Task
-from densegcrf.workflows.segmenter import Segmenter
+from densegcrf.workflows.segmenter import Segmenter, method_of
 
 
 def evaluate_run(
@@ -23,6 +22,7 @@ def evaluate_run(
     pairs: Sequence[Pair],
     *,
     dense_crf: bool = False,
+    refine: bool = False,
     device: Device | None = None,
     report_file: Path | None = None,
     trust: bool = False,
@@ -33,21 +33,19 @@ def evaluate_run(
     run, baselines = Run(folder), {}
     task, recipe = task or run.settings().task, run.settings().recipe
     seen = contents.count_seen(run, contents_of(pairs, task))
+    methods = [method_of(run, unary, dense_crf, refine) for unary in (True, False)]
     if Run(run.control).finished(2):
-        method = Method(True, DenseCRF.read(run.dense_crf_file, "unary") if dense_crf else None)
         control = Segmenter(run.control, device, trust=trust, task=task)
-        baselines["control"] = validate.measure(control, pairs, [method])[0].rows
+        baselines["control"] = validate.measure(control, pairs, methods[:1])[0].rows
         del control
     segmenter = Segmenter(folder, device, trust=trust, task=task)
-    methods = [segmenter.method(unary, dense_crf) for unary in (True, False)]
     unary, rows = (result.rows for result in validate.measure(segmenter, pairs, methods))
     if recipe.crf_kind:
         baselines["unary"] = unary
     scores = validate.summary(task.kind, rows, **baselines)
     scores["method"] = recipe.crf_kind.title if recipe.crf_kind else "unary"
-    scores.update(
-        {k: value for k, value in {"dense_crf": dense_crf, "seen": seen}.items() if value}
-    )
+    notes = {"dense_crf": dense_crf, "refine": refine, "seen": seen}
+    scores.update({name: value for name, value in notes.items() if value})
     if report_file:
         # A report gets passed around, so it holds no folder names.
         facts = {**asdict(recipe), "weights": Path(str(recipe.weights)).name}
@@ -59,10 +57,14 @@ def evaluate_run(
 
 
 def tune_run(
-    segmenter: Segmenter, pairs: Sequence[Pair], count: int, unary: bool = False
-) -> tuple[DenseCRF, list[float]]:
-    """`validate.tune_dense_crf` on `count` of the images. The run keeps the result."""
+    segmenter: Segmenter,
+    pairs: Sequence[Pair],
+    count: int,
+    unary: bool = False,
+    kind: type[Postprocess] = DenseCRF,
+) -> tuple[Postprocess, list[float]]:
+    """`validate.tune` on `count` of the images. The run keeps the result."""
     pairs = list(contents_of(validate.spread(pairs, count), segmenter.task))
-    best, scores = validate.tune_dense_crf(segmenter, pairs, unary)
-    best.write(segmenter.run.dense_crf_file, "unary" if unary else "crf")
+    best, scores = validate.tune(segmenter, pairs, unary, kind)
+    best.write(segmenter.run.folder / kind.FILE, "unary" if unary else "crf")
     return best, scores

@@ -23,6 +23,7 @@ def predict(
     unary: bool = False,
     *,
     dense_crf: bool = False,
+    refine: bool = False,
     outputs: Outputs | None = None,
     root: Path | None = None,
     device: Device | None = None,
@@ -39,7 +40,8 @@ def predict(
     check_targets(files, out, task, outputs)
     TEAM.collect(None)  # No rank writes until all have checked.
     segmenter = Segmenter(run, device, unary, trust=trust, task=task)
-    own, method = dict([*files.items()][TEAM.rank :: TEAM.size]), segmenter.method(unary, dense_crf)
+    own = dict([*files.items()][TEAM.rank :: TEAM.size])
+    method = segmenter.method(unary, dense_crf, refine)
     failed = label_files(segmenter, own, out, method, outputs, progress=not TEAM.rank)
     failed = [failure for some in TEAM.collect(failed) for failure in some]
     if failed and not TEAM.rank:

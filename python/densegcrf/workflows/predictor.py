@@ -26,6 +26,7 @@ class Predictor:
     Args:
         unary: Leave the CRF out.
         dense_crf: Post-process with the dense CRF.
+        refine: Instead, sharpen the scores along the photo's edges.
         gpu: The GPU's index, or -1 for the CPU. By default, the first GPU if Caffe has one.
         trust: Allow layers that can write files or run code.
 
@@ -39,13 +40,15 @@ class Predictor:
         *,
         unary: bool = False,
         dense_crf: bool = False,
+        refine: bool = False,
         gpu: int | None = None,
         trust: bool = False,
     ) -> None:
         run = Run(folder)
         task = run.settings().task
         self.classes, self._levels = task.classes, task.levels
-        self._options = (str(run.folder), bool(unary), bool(dense_crf), gpu, bool(trust))
+        flags = (bool(unary), bool(dense_crf), bool(refine))
+        self._options = (str(run.folder), *flags, gpu, bool(trust))
         self._lock = threading.Lock()
         self._model: worker.Worker | Callable[[Any], Any] | None = self._load()
 
@@ -91,10 +94,10 @@ class Predictor:
 
 
 def _model(
-    folder: str, unary: bool, dense_crf: bool, gpu: int | None, trust: bool
+    folder: str, unary: bool, dense_crf: bool, refine: bool, gpu: int | None, trust: bool
 ) -> Callable[[Any], Any]:
     segmenter = Segmenter(folder, Device.choose(gpu), unary, trust=trust)
-    method = segmenter.method(unary, dense_crf)
+    method = segmenter.method(unary, dense_crf, refine)
 
     def answer(request: Any) -> Any:
         image = _unpacked(*request[1])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from densegcrf.errors import InputError
 from densegcrf.inference.postprocess import DenseCRF
+from densegcrf.inference.refinement import Refinement
 from densegcrf.inference.scores import Method
 from densegcrf.inference.tiles import TiledSegmenter
 from densegcrf.runs.run import Run
@@ -38,7 +40,15 @@ class Segmenter(TiledSegmenter):
         network = engine_on(device).load(self.run, unary, weights, trust)
         super().__init__(network, task or self.settings.task, self.settings.recipe.size_step)
 
-    def method(self, unary: bool = False, dense_crf: bool = False) -> Method:
-        """With the run's tuned settings for the dense CRF, if it has any."""
-        path, scores = self.run.dense_crf_file, "unary" if unary else "crf"
-        return Method(unary, DenseCRF.read(path, scores) if dense_crf else None)
+    def method(self, unary: bool = False, dense_crf: bool = False, refine: bool = False) -> Method:
+        return method_of(self.run, unary, dense_crf, refine)
+
+
+def method_of(run: Run, unary: bool, dense_crf: bool, refine: bool) -> Method:
+    """With the run's tuned settings for the post-processing, if it has any."""
+    if dense_crf and refine:
+        raise InputError("the dense CRF and refine are alternatives. Choose one.")
+    if not (dense_crf or refine):
+        return Method(unary)
+    kind = Refinement if refine else DenseCRF
+    return Method(unary, kind.read(run.folder / kind.FILE, "unary" if unary else "crf"))
