@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, ClassVar, Dict, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, Dict, Tuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -32,7 +32,8 @@ class Postprocess(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """
 
     FILE: ClassVar[str]
-    CHOICES: ClassVar[dict[str, tuple[float, ...]]]
+    # msgspec evaluates this, on Python 3.8 too.
+    CHOICES: ClassVar[Dict[str, Tuple[float, ...]]]  # noqa: UP006
 
     def probabilities(
         self, image: NDArray[np.uint8], scores: Scores, unary: bool
