@@ -31,19 +31,18 @@ TIMED = 20  # Photos of each set.
 
 
 class Peer(DenseCRF, frozen=True):
-    """pydensecrf, searched from a good start, with the five iterations of its own examples."""
+    """pydensecrf, with its examples' five iterations. The start is the best of a wider search."""
 
     CHOICES = {  # noqa: RUF012
-        "bilateral_xy": (5, 14, 40),
-        "bilateral_rgb": (3, 13, 25),
-        "bilateral_weight": (1, 4, 8),
-        "gaussian_weight": (1, 3),
+        "gaussian_weight": (6,),
+        "gaussian_xy": (2,),
+        "bilateral_weight": (2.5, 6),
+        "bilateral_xy": (9, 20),
+        "bilateral_rgb": (4, 9),
     }
     iterations: int = 5
-    gaussian_weight: float = 0
-    bilateral_xy: float = 8
+    bilateral_xy: float = 14
     bilateral_rgb: float = 6
-    bilateral_weight: float = 2
 
 
 def enlarged(planes, image):

@@ -1,5 +1,6 @@
 """densegcrf.refine computes what its page says, and puts edges where the photo has them."""
 
+import doctest
 import sys
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import softmax
 from commands import environment, execute
 from densegcrf import cutout, refine
 from densegcrf.errors import InputError
+from densegcrf.inference import refinement
 from densegcrf.inference.refinement import Refinement, refine_labels
 from densegcrf.inference.scores import Method, Scores
 
@@ -71,6 +73,10 @@ def test_it_matches_float64(size, cells):
     step = np.divide(size, cells)
     expected = reference(photo, logits, (step - 1) / 2, step)
     np.testing.assert_allclose(refine(photo, softmax(logits, 0)), expected, atol=3e-5)
+
+
+def test_the_docstrings_example():
+    assert doctest.testmod(refinement) == (0, 4)
 
 
 def test_a_runs_scores_lie_at_every_eighth_pixel_and_are_left_alone():
