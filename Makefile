@@ -50,7 +50,7 @@ prototxt: $(CORE)
 
 # BENCH names scripts in benchmarks/, and BENCH_ARGS alone go to the dense one.
 # Those two variables, where they are set, would slow the peers.
-BENCH ?= dense $(if $(BENCH_ARGS),,factored sparse nets)
+BENCH ?= dense $(if $(BENCH_ARGS),,factored sparse smoothing nets)
 bench: $(CORE) .venv/.bench
 	for name in $(BENCH); do \
 	  env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$$name.py $(BENCH_ARGS) || exit 1; \

@@ -66,5 +66,6 @@ def test_the_walk_from_training_to_deployment(tmp_path):
         "labels/photo.png",
         "report.html",
         "model/dense_crf.json",
+        "model/refine.json",
     ):
         assert (tmp_path / made).exists()

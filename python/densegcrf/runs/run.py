@@ -46,7 +46,6 @@ class Run:
         self.validation_list = self.folder / "val.txt"
         self.curves = self.folder / "curves.png"
         self.report = self.folder / "report.html"
-        self.dense_crf_file = self.folder / "dense_crf.json"
         self.control = self.folder / "control"
 
     def train_net(self, phase: int) -> Path:

@@ -13,7 +13,7 @@ from densegcrf.core.handle import Handle
 from densegcrf.core.library import Problem
 
 
-class Solution:
+class NativeSolution:
     """What the backward pass needs of one solve. It holds neither the inputs nor x."""
 
     def __init__(self, handle: Handle) -> None:
@@ -34,10 +34,10 @@ class Solution:
 
 def solve(
     problem: Problem, unary: Tensor, pairwise: Sequence[Tensor | None]
-) -> tuple[Tensor, Solution]:
+) -> tuple[Tensor, NativeSolution]:
     """The tensors must be contiguous, and of the problem's type."""
     x = _empty_like(unary)
-    return x, Solution(Handle(problem, unary.data_ptr(), _addresses(pairwise), x.data_ptr()))
+    return x, NativeSolution(Handle(problem, unary.data_ptr(), _addresses(pairwise), x.data_ptr()))
 
 
 def _addresses(tensors: Sequence[Tensor | None]) -> tuple[int | None, ...]:

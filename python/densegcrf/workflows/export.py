@@ -8,6 +8,8 @@ from pathlib import Path
 
 from densegcrf import atomic, ownership
 from densegcrf.errors import InputError
+from densegcrf.inference.postprocess import DenseCRF
+from densegcrf.inference.refinement import Refinement
 from densegcrf.runs.run import Run
 from densegcrf.runs.settings import Settings
 from densegcrf.runtime.devices import CPU
@@ -33,8 +35,9 @@ def export(run: Path | str, out: Path | str, trust: bool = False) -> None:
         draft = Run(target if filling else partial)
         draft.folder.mkdir(exist_ok=True)
         settings = engine_on(CPU).export(source, draft, trust)
-        if source.dense_crf_file.exists():
-            shutil.copyfile(source.dense_crf_file, draft.dense_crf_file)
+        for name in (DenseCRF.FILE, Refinement.FILE):
+            if (source.folder / name).exists():
+                shutil.copyfile(source.folder / name, draft.folder / name)
         # Nothing in an export names a folder of this machine, or could resume training.
         start = Path(str(settings.recipe.weights))
         recipe = replace(settings.recipe, weights=start.name if start.is_absolute() else str(start))

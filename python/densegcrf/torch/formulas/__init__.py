@@ -15,10 +15,10 @@ from densegcrf.core.library import SPARSE, NonFiniteGradient, Problem
 from densegcrf.torch.formulas import low_rank, stencil
 
 
-class Solution:
+class FormulaSolution:
     """Like the native one."""
 
-    def __init__(self, solver: low_rank.Solver | stencil.Solver | None) -> None:
+    def __init__(self, solver: low_rank.LowRankSolver | stencil.StencilSolver | None) -> None:
         self._solver = solver  # None for an empty batch.
 
     def backward(
@@ -40,14 +40,15 @@ class Solution:
 
 def solve(
     problem: Problem, unary: Tensor, pairwise: Sequence[Tensor | None]
-) -> tuple[Tensor, Solution]:
+) -> tuple[Tensor, FormulaSolution]:
     """Like the native one."""
     given = [tensor for tensor in pairwise if tensor is not None]
     check(unary, given[0], problem.lam, problem.tolerance, problem.max_steps)
     if not len(unary):
-        return torch.empty_like(unary), Solution(None)
+        return torch.empty_like(unary), FormulaSolution(None)
     try:
-        solver = (stencil if problem.model == SPARSE else low_rank).Solver(problem, unary, given)
+        kind = stencil.StencilSolver if problem.model == SPARSE else low_rank.LowRankSolver
+        solver = kind(problem, unary, given)
     except RuntimeError:
         if all(tensor.isfinite().all() for tensor in (unary, *given)):
             raise
@@ -55,7 +56,7 @@ def solve(
             "the inputs hold NaN or infinity. Check what produced them; if training has diverged, "
             "lower the learning rate."
         ) from None
-    return _copied_as(solver.x, unary), Solution(solver)
+    return _copied_as(solver.x, unary), FormulaSolution(solver)
 
 
 def check(

@@ -107,7 +107,7 @@ def _measure(a: _Formed | _Factored, b: Tensor, z: Tensor, lam: float) -> tuple[
     return x, gap, _norm(gap) / (2 * lam**0.5)
 
 
-class Solver:
+class LowRankSolver:
     """Solves, and keeps x, z and the D x D inverse for the backward pass, all in float64."""
 
     def __init__(self, problem: Problem, unary: Tensor, pairwise: Sequence[Tensor]) -> None:

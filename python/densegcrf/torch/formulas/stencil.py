@@ -182,7 +182,7 @@ def _tolerances(tolerance: float | None, dtype: torch.dtype) -> tuple[float, flo
     return aim / 2, tolerance or _LOOSEST_DEFAULT
 
 
-class Solver:
+class StencilSolver:
     """Solves, and keeps x for the backward pass, in float64."""
 
     def __init__(self, problem: Problem, unary: Tensor, pairwise: Sequence[Tensor]) -> None:
