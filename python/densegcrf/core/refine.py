@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _OUT_OF_MEMORY = 3
 
 
-class Grid(NamedTuple):
+class CoarseScores(NamedTuple):
     """Log-probabilities, L x h x w, with (i, j) centred on pixel first + (i, j) * step."""
 
     values: NDArray[np.float32]
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     step: Sequence[float]
 
     @classmethod
-    def spanning(cls, values: NDArray[np.float32], size: Sequence[int]) -> Grid:
+    def spanning(cls, values: NDArray[np.float32], size: Sequence[int]) -> CoarseScores:
         step = [side / count for side, count in zip(size, values.shape[1:])]
         return cls(values, [(each - 1) / 2 for each in step], step)
 
@@ -48,7 +48,7 @@ class _Refinement(ctypes.Structure):
 
 def sharpen(
     photo: NDArray[np.uint8],
-    grids: Sequence[Grid],
+    grids: Sequence[CoarseScores],
     settings: tuple[float, float, float, float],
     planes: Sequence[NDArray[np.float32]],
 ) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from typing_extensions import Annotated
 
-from densegcrf.core.refine import Grid, sharpen
+from densegcrf.core.refine import CoarseScores, sharpen
 from densegcrf.errors import InputError
 from densegcrf.inference.postprocess import Postprocess, Weight
 from densegcrf.inference.scores import Scores, best_labels
@@ -47,10 +47,12 @@ class Refinement(Postprocess, frozen=True):
     def probabilities(self, image: NDArray[np.uint8], scores: Scores, unary: bool) -> Floats:
         values = np.array(scores.unary if unary else scores.crf, np.float32)
         if values.shape[1:] == scores.size:
-            return self(image, Grid.spanning(values, scores.size))
-        return self(image, Grid(values, (0, 0), (STRIDE, STRIDE)))
+            return self(image, CoarseScores.spanning(values, scores.size))
+        return self(image, CoarseScores(values, (0, 0), (STRIDE, STRIDE)))
 
-    def __call__(self, image: NDArray[np.uint8], grid: Grid, stride: float | None = None) -> Floats:
+    def __call__(
+        self, image: NDArray[np.uint8], grid: CoarseScores, stride: float | None = None
+    ) -> Floats:
         """The probabilities, L x H x W. The grid's values are overwritten."""
         values, size = grid.values, image.shape[:2]
         _check_size(len(values), size)
@@ -66,7 +68,7 @@ class Refinement(Postprocess, frozen=True):
         return result
 
     def _fill(
-        self, planes: Sequence[Floats], image: NDArray[np.uint8], grid: Grid, stride: float
+        self, planes: Sequence[Floats], image: NDArray[np.uint8], grid: CoarseScores, stride: float
     ) -> None:
         size = image.shape[:2]
         if stride > _COARSE and min(grid.step) >= _FINE:
@@ -78,13 +80,13 @@ class Refinement(Postprocess, frozen=True):
                 list(grid.step * ratios),
             )
             values = np.empty((len(planes), *small.shape[:2]), np.float32)
-            self._fill(list(values), small, Grid(grid.values, first, step), _REDUCED)
+            self._fill(list(values), small, CoarseScores(grid.values, first, step), _REDUCED)
             np.log(np.maximum(values, math.exp(_FLOOR), out=values), out=values)
-            return self._fill(planes, image, Grid.spanning(values, size), factor)
+            return self._fill(planes, image, CoarseScores.spanning(values, size), factor)
         grids = [grid]
         if stride > 1.25 * math.sqrt(math.prod(grid.step)):
             cells = [_resized(plane, [side / stride for side in size]) for plane in grid.values]
-            grids.insert(0, Grid.spanning(np.stack(cells), size))
+            grids.insert(0, CoarseScores.spanning(np.stack(cells), size))
         settings = self.smoothing * stride**2, self.colour, self.sharpening, self.detail
         return sharpen(image, grids, settings, planes)
 
@@ -131,7 +133,7 @@ def refine(
             "Put the classes first, and include the background."
         )
     logs = np.maximum(values, 1e-30, dtype=np.float32, order="C")
-    grid = Grid.spanning(np.log(logs, out=logs), photo.shape[:2])
+    grid = CoarseScores.spanning(np.log(logs, out=logs), photo.shape[:2])
     return checked_settings(settings)(photo, grid, stride)
 
 
@@ -155,7 +157,7 @@ def soften(
             f"{mask.dtype} in shape {mask.shape}. For probabilities, call refine."
         )
     _check_size(len(codes), max(size, mask.shape, key=math.prod))
-    grid = Grid.spanning(np.empty((len(codes), *mask.shape), np.float32), size)
+    grid = CoarseScores.spanning(np.empty((len(codes), *mask.shape), np.float32), size)
     stride = _stride(size, grid.step, stride)
     cells = np.minimum([side / stride for side in size], mask.shape)
     for plane, code in zip(grid.values, codes):
