@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -159,6 +160,20 @@ def test_training_and_prediction_fuse_the_crf_unless_they_are_plain(data, tmp_pa
         assert {segmenter.network.parts[1].layers[1].type} == types[-1]
     assert types[1::2] == [{"FactoredGCRF"}, {"FactoredGCRF"}, {"DenseGCRF"}]
     assert max(error(result, results[-1]) for result in results) < 1e-4
+
+
+def test_a_phases_solver_is_freed_before_the_next_is_made(data, tmp_path, monkeypatch):
+    made, alive, make = [], [], loading.solver
+
+    def watched(*arguments):
+        alive.extend(solver() is not None for solver in made)
+        solver = make(*arguments)
+        made.append(weakref.ref(solver))
+        return solver
+
+    monkeypatch.setattr(loading, "solver", watched)
+    fit(generate(data, RECIPE, tmp_path))
+    assert alive == [False]
 
 
 def test_joint_training_moves_both_streams_in_both_phases(data, tmp_path):

@@ -7,8 +7,6 @@ import pytest
 from safetensors.numpy import save_file
 
 from densegcrf.data import scenes
-from densegcrf.data.dataset import Dataset
-from densegcrf.data.lists import read_list
 from densegcrf.errors import InputError
 from densegcrf.nets import caffemodel, resnet, timm
 from densegcrf.recipes import BACKBONES, DEEPLAB, Conventions, Recipe
@@ -22,12 +20,6 @@ caffe, TINY = resnet.caffe, BACKBONES["tiny"]
 
 def recipe(**changes):
     return Recipe(backbone="tiny", crop=33, dimension=2, iterations=(1, 1), **changes)
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    source = scenes.write_set(tmp_path_factory.mktemp("scenes"), "train", 2, seed=0)
-    return Dataset.checked(scenes.TASK, read_list(source))
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import math
 import os
@@ -108,7 +109,10 @@ class Stepper:
         return network
 
     def close(self) -> None:
+        """Frees the net now, or it would last while the next phase builds its own."""
         self._stack.close()
+        del self.solver, self._learning
+        gc.collect()
 
     def _own_options(self) -> Any:
         options = loading.caffe_pb2.SolverParameter()
